@@ -402,3 +402,47 @@ static void leave_the_socket(void)
 
 CASE_OF(moves_to_shared_memory, leave_the_socket, allow_all, CS | PEER | FENCED | ONCE | EXTRA,
         "two ends on one host leave the socket that they met on");
+
+/* Takes the client's hello to the listener, and hangs up on the client alone. */
+static void relay_hello_and_hang_up(void)
+{
+    struct sockaddr_storage near, far;
+    ucp_ep_params_t params = client_params(&far);
+    ucs_sock_addr_t server = params.sockaddr;
+    int relay = socket(AF_INET, SOCK_STREAM, 0), onward = socket(AF_INET, SOCK_STREAM, 0), client;
+    char hello[256];
+    ssize_t length;
+
+    params.sockaddr = socket_address(&near, connect_ip, 0);
+    SYS(bind(relay, params.sockaddr.addr, params.sockaddr.addrlen));
+    SYS(getsockname(relay, (void *)&near, &params.sockaddr.addrlen));
+    SYS(listen(relay, 1));
+    OK(ucp_ep_create(worker, &params, &peer.ep));
+    SYS(client = accept(relay, NULL, NULL));
+    WAIT((length = recv(client, hello, sizeof(hello), MSG_DONTWAIT)) > 0, progress, "hello");
+    SYS(connect(onward, server.addr, server.addrlen));
+    SYS(write(onward, hello, length));
+    close(client);
+}
+
+static void outlive_the_socket(void)
+{
+    start();
+    if (side == A) {
+        relay_hello_and_hang_up();
+        WAIT(peer.errors, progress, "error callback");
+    }
+    barrier(progress);
+    if (side == B) {
+        open_link(&peer);
+        send_message(&peer, 0, SMALL);
+        OK(close_link(&peer, 0));
+    }
+    barrier(no_progress);
+    if (side == A) {
+        recv_message(0, SMALL);
+    }
+}
+
+CASE_OF(socket_breaks_before_welcome, outlive_the_socket, allow_all, CS | PEER | ONCE | EXTRA,
+        "a server's successful close delivers, even to a client that never got its welcome");

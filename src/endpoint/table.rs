@@ -41,8 +41,23 @@ pub enum Origin {
         uid: u64,
         ordinal: u32,
     },
-    /// Through a listener, with the local and the remote socket address.
-    Socket(Option<Box<(SocketAddr, SocketAddr)>>),
+    /// Through a listener.
+    Socket {
+        /// Local and remote.
+        sockets: Option<Box<(SocketAddr, SocketAddr)>>,
+        /// A client's first link, by which its server names it when it dials back.
+        request: Option<u64>,
+    },
+}
+
+impl Origin {
+    /// What a peer's connection finds the endpoint by.
+    fn key(&self) -> Option<(u64, u32)> {
+        match *self {
+            Self::Address { uid, ordinal, .. } => (ordinal != UNPAIRED).then_some((uid, ordinal)),
+            Self::Socket { request, .. } => request.map(|request| (request, UNPAIRED)),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -77,7 +92,7 @@ impl Endpoint {
                 ordinal ^ 1
             }
             Origin::Address { ordinal, .. } => ordinal,
-            Origin::Socket(_) => UNPAIRED,
+            Origin::Socket { .. } => UNPAIRED,
         }
     }
 }
@@ -105,14 +120,17 @@ impl Default for Endpoints {
 
 impl Endpoints {
     pub fn add(&mut self, origin: Origin) -> EndpointId {
-        self.all.insert(Endpoint {
+        let key = origin.key();
+        let id = self.all.insert(Endpoint {
             state: State::Idle,
             origin,
             adopted: false,
             reports_errors: false,
             twin: None,
             express: None,
-        })
+        });
+        self.paired.extend(key.map(|key| (key, id)));
+        id
     }
 
     pub fn add_unpaired(&mut self, address: Rc<[u8]>, uid: u64) -> EndpointId {
@@ -125,18 +143,23 @@ impl Endpoints {
 
     /// The endpoint with this ordinal, or a new stand-in for it.
     pub fn find_or_add(&mut self, address: &[u8], uid: u64, ordinal: u32) -> EndpointId {
-        if let Some(&id) = self.paired.get(&(uid, ordinal)) {
-            return id;
+        match self
+            .paired
+            .get(&(uid, ordinal))
+            .filter(|_| ordinal != UNPAIRED)
+        {
+            Some(&id) => id,
+            None => self.add(Origin::Address {
+                address: address.into(),
+                uid,
+                ordinal,
+            }),
         }
-        let id = self.add(Origin::Address {
-            address: address.into(),
-            uid,
-            ordinal,
-        });
-        if ordinal != UNPAIRED {
-            self.paired.insert((uid, ordinal), id);
-        }
-        id
+    }
+
+    /// The client that made this request. It is found once.
+    pub fn take_client(&mut self, request: u64) -> Option<EndpointId> {
+        self.paired.remove(&(request, UNPAIRED))
     }
 
     /// The program's next endpoint to a peer. A `crossed` one is to this worker, and pairs with
@@ -163,19 +186,16 @@ impl Endpoints {
             Origin::Address { ordinal, .. } => {
                 ordinal != UNPAIRED && ordinal - CROSSED >= self.crossed
             }
-            Origin::Socket(_) => false,
+            Origin::Socket { .. } => false,
         }
     }
 
     /// Keeps the peer's later connections from finding this endpoint.
     pub fn unpair(&mut self, id: EndpointId) {
-        if let Some(Endpoint {
-            origin: Origin::Address { uid, ordinal, .. },
-            ..
-        }) = self.all.get(id)
-            && self.paired.get(&(*uid, *ordinal)) == Some(&id)
+        if let Some(key) = self.all.get(id).and_then(|it| it.origin.key())
+            && self.paired.get(&key) == Some(&id)
         {
-            self.paired.remove(&(*uid, *ordinal));
+            self.paired.remove(&key);
         }
     }
 

@@ -58,6 +58,22 @@ impl Protocol {
         id
     }
 
+    /// Takes in a server's channel to a client that has given up on it. The server may have sent and
+    /// closed already, so all that it sent is received before it hears that the client is gone.
+    pub fn accept_late_channel(&mut self, mut channel: Channel) -> Option<ChannelId> {
+        let State::Failed {
+            channel: own @ None,
+            ..
+        } = &mut self.endpoints[channel.endpoint].state
+        else {
+            return None;
+        };
+        channel.phase = Phase::Open;
+        let id = *own.insert(self.channels.insert(channel));
+        self.drain(id, None);
+        Some(id)
+    }
+
     /// Lets an idle endpoint send on the channel that its peer dialed, if there is one.
     pub fn use_twin(&mut self, id: EndpointId) -> Option<ChannelId> {
         let endpoint = &mut self.endpoints[id];
@@ -105,8 +121,11 @@ impl Protocol {
             Origin::Address { uid, .. } => self
                 .stats
                 .endpoint_used(id.index(), crate::stats::worker_label(*uid)),
-            Origin::Socket(Some(sockets)) => self.stats.endpoint_used(id.index(), sockets.1),
-            Origin::Socket(None) => self.stats.endpoint_used(id.index(), "client"),
+            Origin::Socket {
+                sockets: Some(sockets),
+                ..
+            } => self.stats.endpoint_used(id.index(), sockets.1),
+            Origin::Socket { .. } => self.stats.endpoint_used(id.index(), "client"),
         }
     }
 

@@ -192,10 +192,7 @@ impl<N: Network> Worker<N> {
             }
             Purpose::Resume | Purpose::Listener(_) => return Err(gone),
             _ if hello.generation > 1 && self.tombstones.contains(&hello.link) => return Err(gone),
-            Purpose::Move(request) => {
-                let link = find((request, true)).ok_or(gone)?;
-                self.prepare_to_move(link, hello)?
-            }
+            Purpose::Move(request) => self.admit_server(id, request, hello).ok_or(gone)?,
             Purpose::Rail(main) => {
                 // Both ends of a link are here when a worker is its own peer.
                 let main = [false, true]

@@ -12,6 +12,7 @@ use crate::endpoint::greeting::{Hello, Purpose, Welcome};
 use crate::endpoint::link::{Link, Request, Stage};
 use crate::endpoint::{EndpointId, LinkId, ListenerId, Origin};
 use crate::error::{Error, Result};
+use crate::proto::{Channel, Lane};
 use crate::sys::fd::Fd;
 use crate::transport::{Address, Kind, Network};
 
@@ -102,10 +103,10 @@ impl<N: Network> Worker<N> {
         };
         let sockets = conn.as_ref().ok().and_then(|conn| conn.socket_addresses());
         link.attach(conn.ok(), Stage::Hailing { eager: false }, hello.pack());
-        let id = self
-            .proto
-            .endpoints
-            .add(Origin::Socket(sockets.map(Box::new)));
+        let id = self.proto.endpoints.add(Origin::Socket {
+            sockets: sockets.map(Box::new),
+            request: Some(hello.link),
+        });
         self.proto.adopt(id, options.reports_errors);
         self.open_dialed(id, link_id, None);
         failure.inspect(|&error| self.end_link(link_id, error));
@@ -129,17 +130,37 @@ impl<N: Network> Worker<N> {
         }
     }
 
-    /// Turns a client's link into one that the server dials.
-    pub(super) fn prepare_to_move(&mut self, id: LinkId, hello: &Hello) -> Result<LinkId> {
-        let link = &mut self.wires[id].link;
-        link.purpose
-            .take_if(|purpose| matches!(purpose, Purpose::Listener(_)))
-            .ok_or(Error::ConnectionReset)?;
-        self.by_id.remove(&(link.id, true));
-        if let Some(channel) = self.proto.channels.get_mut(link.channel) {
-            channel.peer = Some(hello.address.as_slice().into());
+    /// Finds the link for a server that has dialed its client, on `arrival`, in answer to `request`.
+    /// It does so even if the socket has broken, since the server cannot know that.
+    pub(super) fn admit_server(
+        &mut self,
+        arrival: LinkId,
+        request: u64,
+        hello: &Hello,
+    ) -> Option<LinkId> {
+        let endpoint = self.proto.endpoints.take_client(request);
+        let peer = Some(hello.address.as_slice().into());
+        let Some(&id) = self.by_id.get(&(request, true)) else {
+            let link = &mut self.wires[arrival].link;
+            let channel = Channel::new(
+                Lane::new(arrival, 0),
+                link.conn.as_ref()?.kind(),
+                endpoint?,
+                peer,
+            );
+            link.channel = self.proto.accept_late_channel(channel)?;
+            return Some(arrival);
+        };
+        let wire = &mut self.wires[id];
+        wire.link
+            .purpose
+            .take_if(|purpose| matches!(purpose, Purpose::Listener(_)))?;
+        wire.undelivered = false;
+        self.by_id.remove(&(request, true));
+        if let Some(channel) = self.proto.channels.get_mut(wire.link.channel) {
+            channel.peer = peer;
         }
-        Ok(id)
+        Some(id)
     }
 
     fn asking(&self, id: RequestId) -> Result<&Request> {
@@ -186,10 +207,10 @@ impl<N: Network> Worker<N> {
         let Request { hello, sockets } = self.asking(id)?;
         let (hello, sockets) = (hello.clone(), *sockets);
         let client = Address::unpack(&hello.address).map_err(|_| Error::InvalidAddr)?;
-        let endpoint = self
-            .proto
-            .endpoints
-            .add(Origin::Socket(Some(Box::new(sockets))));
+        let endpoint = self.proto.endpoints.add(Origin::Socket {
+            sockets: Some(Box::new(sockets)),
+            request: None,
+        });
         self.proto.adopt(endpoint, options.reports_errors);
         let mut welcome = Welcome {
             address: self.address(false),

@@ -29,7 +29,7 @@ impl<N: Network> Worker<N> {
             .and_then(|channel| self.peer_of(channel))
             .or_else(|| match &endpoint.origin {
                 Origin::Address { address, .. } => Address::unpack(address).ok(),
-                Origin::Socket(_) => None,
+                Origin::Socket { .. } => None,
             });
         let mut paths: Vec<_> = peer.iter().flat_map(|peer| self.net.paths(peer)).collect();
         let mut lanes = Vec::new();

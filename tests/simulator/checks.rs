@@ -483,8 +483,7 @@ impl World {
             let (own, peer) = (&self.sides[op.side], &self.sides[op.side ^ 1]);
             // A program that handles no errors takes any end of a connection for its peer's exit, and
             // closing an endpoint that has failed is a forced close.
-            // A client that fails before its welcome refuses the link that its server moves to.
-            let is_strict = own.reports_errors && !(peer.closed || peer.by_listener && peer.failed);
+            let is_strict = own.reports_errors && !peer.closed;
             let is_promised = op.promised && !peer.aborted && (is_strict || !self.severed);
             let is_sent = op.result == Some(Ok(()))
                 || op.what == What::SyncTag

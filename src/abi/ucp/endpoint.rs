@@ -161,7 +161,10 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
             .ok_or(Error::NotConnected)?
             .origin
         {
-            Origin::Socket(Some(sockets)) => Ok(**sockets),
+            Origin::Socket {
+                sockets: Some(sockets),
+                ..
+            } => Ok(**sockets),
             _ => Err(Error::NotConnected),
         };
         answer!(

@@ -77,7 +77,7 @@ pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
     };
     let peer = match origin {
         Origin::Address { uid, .. } => format!("worker {uid:016x}"),
-        Origin::Socket(sockets) => {
+        Origin::Socket { sockets, .. } => {
             sockets.map_or("unknown".into(), |sockets| sockets.1.to_string())
         }
     };
