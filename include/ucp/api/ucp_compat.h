@@ -7,7 +7,7 @@
 
 BEGIN_C_DECLS
 
-/* generated from ucp/types/compat.rs ucp/compat.rs */
+/* generated from ucp/types/compat.rs ucp/compat/objects.rs ucp/compat/messages.rs ucp/compat/rma.rs ucp/compat/atomics.rs */
 
 typedef struct ucp_listener_accept_handler ucp_listener_accept_handler_t;
 
@@ -73,29 +73,6 @@ ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params);
 ucs_status_t ucp_worker_get_address(ucp_worker_h worker,
                                     ucp_address_t **address_p,
                                     size_t *address_length_p);
-
-/** Packs a remote key. See `ucp_memh_pack`. */
-ucs_status_t ucp_rkey_pack(ucp_context_h context,
-                           ucp_mem_h memh,
-                           void **rkey_buffer_p,
-                           size_t *size_p);
-
-/** Frees what `ucp_rkey_pack` gave. */
-void ucp_rkey_buffer_release(void *rkey_buffer);
-
-/** Flushes an endpoint, and progresses until that is done. */
-ucs_status_t ucp_ep_flush(ucp_ep_h ep);
-
-/** Flushes a worker, and progresses until that is done. */
-ucs_status_t ucp_worker_flush(ucp_worker_h worker);
-
-/** See `ucp_ep_flush_nbx`. */
-ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned int flags, ucp_send_callback_t cb);
-
-/** See `ucp_worker_flush_nbx`. */
-ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker,
-                                     unsigned int flags,
-                                     ucp_send_callback_t cb);
 
 /** Sets a handler that sees only whole data. See `ucp_worker_set_am_recv_handler`. */
 ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker,
@@ -179,6 +156,29 @@ ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker,
                                      ucp_datatype_t datatype,
                                      ucp_tag_message_h message,
                                      ucp_tag_recv_callback_t cb);
+
+/** Packs a remote key. See `ucp_memh_pack`. */
+ucs_status_t ucp_rkey_pack(ucp_context_h context,
+                           ucp_mem_h memh,
+                           void **rkey_buffer_p,
+                           size_t *size_p);
+
+/** Frees what `ucp_rkey_pack` gave. */
+void ucp_rkey_buffer_release(void *rkey_buffer);
+
+/** Flushes an endpoint, and progresses until that is done. */
+ucs_status_t ucp_ep_flush(ucp_ep_h ep);
+
+/** Flushes a worker, and progresses until that is done. */
+ucs_status_t ucp_worker_flush(ucp_worker_h worker);
+
+/** See `ucp_ep_flush_nbx`. */
+ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned int flags, ucp_send_callback_t cb);
+
+/** See `ucp_worker_flush_nbx`. */
+ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker,
+                                     unsigned int flags,
+                                     ucp_send_callback_t cb);
 
 /** See `ucp_put_nbx`. */
 ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep,

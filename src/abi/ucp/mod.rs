@@ -14,7 +14,6 @@ pub mod endpoint;
 mod handles;
 pub mod listener;
 pub mod memory;
-mod older;
 mod params;
 mod pool;
 pub mod print;

@@ -3,10 +3,13 @@
 use std::ffi::c_void;
 use std::mem::{MaybeUninit, transmute};
 
-use super::params::Params;
-use super::pool::RequestPtr;
-use super::types::ucp_op_attr_t::*;
-use super::types::*;
+use crate::abi::ucp::params::Params;
+use crate::abi::ucp::pool::RequestPtr;
+use crate::abi::ucp::request::release;
+use crate::abi::ucp::rma::ucp_atomic_op_nbx;
+use crate::abi::ucp::types::ucp_op_attr_t::*;
+use crate::abi::ucp::types::*;
+use crate::abi::ucp::worker::ucp_worker_progress;
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::Error;
 
@@ -92,7 +95,7 @@ impl Older {
         };
         // SAFETY: the operand is read during the call, and the rest is the caller's.
         unsafe {
-            super::rma::ucp_atomic_op_nbx(
+            ucp_atomic_op_nbx(
                 ep,
                 MaybeUninit::new(op),
                 operand,
@@ -120,7 +123,7 @@ pub(super) unsafe fn forget(result: ucs_status_ptr_t) -> ucs_status_t {
     let status = status_of(result);
     if status == ucs_status_t::UCS_INPROGRESS {
         // SAFETY: it is a request of ours.
-        unsafe { super::request::release(result, false) };
+        unsafe { release(result, false) };
     }
     status
 }
@@ -133,12 +136,10 @@ pub(super) unsafe fn wait(result: ucs_status_ptr_t) -> ucs_status_t {
         unsafe {
             let request = RequestPtr::of(result);
             while status == ucs_status_t::UCS_INPROGRESS {
-                super::worker::ucp_worker_progress(
-                    std::ptr::from_ref(request.worker()).cast_mut().cast(),
-                );
+                ucp_worker_progress(std::ptr::from_ref(request.worker()).cast_mut().cast());
                 status = request.status();
             }
-            super::request::release(result, false);
+            release(result, false);
         }
     }
     status
