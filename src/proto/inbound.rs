@@ -35,7 +35,7 @@ pub struct Receive {
 
 impl Sink {
     #[inline]
-    pub(super) fn capacity(self) -> usize {
+    pub fn capacity(self) -> usize {
         match self {
             Self::Buffer(buffer) => buffer.len(),
             Self::Scatter(_, capacity) | Self::Pieces(capacity) => capacity,
@@ -58,7 +58,7 @@ impl Sink {
     }
 
     #[inline]
-    pub(super) fn completion(self, tag: u64, length: usize) -> Completion {
+    pub fn completion(self, tag: u64, length: usize) -> Completion {
         let result = if length <= self.capacity() {
             Ok(())
         } else {

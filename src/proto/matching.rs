@@ -9,6 +9,8 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
+use super::queue::Queue;
+
 /// How far the plain queue is searched.
 const SHALLOW: usize = 8;
 /// The most masks by which messages are indexed at once. MPI uses four.
@@ -16,7 +18,7 @@ const INDEXES: usize = 8;
 
 /// Receives that wait for a message.
 pub struct Posted<T> {
-    young: VecDeque<Waiting<T>>,
+    young: Queue<Waiting<T>>,
     /// By mask, then by masked tag.
     old: Vec<(u64, Table<T>)>,
     last: u64,
@@ -24,6 +26,7 @@ pub struct Posted<T> {
 
 type Table<T> = FxHashMap<u64, VecDeque<Waiting<T>>>;
 
+#[derive(Clone, Copy)]
 struct Waiting<T> {
     /// Masked.
     tag: u64,
@@ -35,19 +38,19 @@ struct Waiting<T> {
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            young: VecDeque::new(),
+            young: Queue::default(),
             old: Vec::new(),
             last: 0,
         }
     }
 }
 
-impl<T> Posted<T> {
+impl<T: Copy> Posted<T> {
     /// Returns the entry's sequence number.
     #[inline(always)]
     pub fn push(&mut self, tag: u64, mask: u64, item: T) -> u64 {
         self.last += 1;
-        self.young.push_back(Waiting {
+        self.young.push(Waiting {
             tag: tag & mask,
             mask,
             sequence: self.last,
@@ -56,15 +59,20 @@ impl<T> Posted<T> {
         self.last
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.young.is_empty() && self.old.is_empty()
+    }
+
     /// Removes the oldest receive of all, if it matches and `accept` makes something of it.
     #[inline(always)]
     pub fn take_first<U>(&mut self, tag: u64, accept: impl FnOnce(&T) -> Option<U>) -> Option<U> {
         let first = self
             .young
-            .front()
+            .first()
             .filter(|first| tag & first.mask == first.tag && self.old.is_empty())?;
         let accepted = accept(&first.item)?;
-        self.young.pop_front();
+        self.young.remove(0);
         Some(accepted)
     }
 
@@ -72,9 +80,9 @@ impl<T> Posted<T> {
     #[inline(always)]
     pub fn take(&mut self, tag: u64) -> Option<T> {
         if self.old.is_empty() {
-            let first = self.young.front()?;
+            let first = self.young.first()?;
             if tag & first.mask == first.tag {
-                return self.young.pop_front().map(|it| it.item);
+                return Some(self.young.remove(0).item);
             }
         }
         self.search(tag)
@@ -94,12 +102,12 @@ impl<T> Posted<T> {
             .take(SHALLOW)
             .position(|it| tag & it.mask == it.tag)
         {
-            return self.young.remove(index).map(|it| it.item);
+            return Some(self.young.remove(index).item);
         }
         if self.young.len() <= SHALLOW {
             return None;
         }
-        for waiting in self.young.drain(..) {
+        for waiting in self.young.drain() {
             let index = self
                 .old
                 .iter()
@@ -118,29 +126,26 @@ impl<T> Posted<T> {
     }
 
     pub fn remove(&mut self, tag: u64, mask: u64, sequence: u64) -> Option<T> {
-        let remove = |queue: &mut VecDeque<Waiting<T>>| {
-            let at_front = queue.front()?.sequence == sequence;
-            let index = if at_front {
-                0
-            } else {
-                queue
-                    .binary_search_by_key(&sequence, |it| it.sequence)
-                    .ok()?
-            };
-            queue.remove(index).map(|it| it.item)
-        };
         if self
             .young
-            .front()
+            .first()
             .is_some_and(|first| first.sequence <= sequence)
         {
-            return remove(&mut self.young);
+            let index = self.young.binary_search_by_key(&sequence, |it| it.sequence);
+            return Some(self.young.remove(index.ok()?).item);
         }
         let index = self.old.iter().position(|it| it.0 == mask)?;
         let Entry::Occupied(mut queue) = self.old[index].1.entry(tag & mask) else {
             return None;
         };
-        let item = remove(queue.get_mut());
+        let place = match queue.get().front()?.sequence == sequence {
+            true => 0,
+            false => queue
+                .get()
+                .binary_search_by_key(&sequence, |it| it.sequence)
+                .ok()?,
+        };
+        let item = queue.get_mut().remove(place).map(|it| it.item);
         if queue.get().is_empty() {
             queue.remove();
         }
@@ -155,7 +160,7 @@ impl<T> Posted<T> {
             .old
             .drain(..)
             .flat_map(|(_, table)| table.into_values().flatten());
-        old.chain(self.young.drain(..)).map(|it| it.item)
+        old.chain(self.young.drain()).map(|it| it.item)
     }
 }
 

@@ -13,6 +13,7 @@ mod lifecycle;
 mod matching;
 mod offer;
 mod outbox;
+mod queue;
 mod rma;
 mod send;
 mod stream;

@@ -121,7 +121,7 @@ impl RmaQueue {
 }
 
 impl RmaKind {
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         match self {
             Self::Put(data) => data.len(),
@@ -134,7 +134,7 @@ impl RmaKind {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn needs(&self) -> Rights {
         match self {
             Self::Put(_) => Rights::WRITE,
@@ -143,7 +143,7 @@ impl RmaKind {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn counts_as(&self) -> stats::Protocol {
         match self {
             Self::Put(_) => stats::Protocol::Put,
@@ -169,7 +169,9 @@ impl RmaKind {
             Self::Get(into) => _ = into.copy_from(target.as_src()),
             Self::Atomic(op, _, fetch) => {
                 let old = op.apply(target)?;
-                fetch.inspect(|&into| store_word(into, old));
+                if let Some(into) = *fetch {
+                    store_word(into, old);
+                }
             }
         }
         Some(())

@@ -72,6 +72,11 @@ impl Protocol {
         !self.tags.unexpected.is_empty()
     }
 
+    #[inline(always)]
+    pub fn has_receives(&self) -> bool {
+        !self.tags.posted.is_empty()
+    }
+
     /// Queues a receive that no waiting message matches.
     #[inline(always)]
     pub fn post(&mut self, tag: u64, mask: u64, receive: Receive) -> Ticket {
@@ -156,11 +161,16 @@ impl Protocol {
         Some(token)
     }
 
-    /// The same for any other sink, which is returned unfilled.
-    pub fn express_other(&mut self, tag: u64, len: usize) -> Option<Receive> {
-        self.tags.posted.take_first(tag, |receive| {
-            (len <= receive.sink.capacity()).then_some(*receive)
-        })
+    /// Removes the oldest receive that matches.
+    #[inline(always)]
+    pub fn take_receive(&mut self, tag: u64) -> Option<Receive> {
+        self.tags.posted.take(tag)
+    }
+
+    /// Keeps a whole message that no receive matches.
+    #[inline(always)]
+    pub fn keep(&mut self, channel: ChannelId, tag: u64, data: Buf) {
+        self.arrive(channel, tag, Arrival::Whole(data, None), None);
     }
 
     /// Copies out the oldest unexpected message, if it matches, is whole and fits.
@@ -245,7 +255,7 @@ impl Protocol {
         self.arrive(channel, tag, Arrival::Inbound(id, length, kept), receive);
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive(&mut self, channel: ChannelId, tag: u64, arrival: Arrival, receive: Option<Receive>) {
         let Some(receive) = receive else {
             self.note_unreceived(channel, arrival.cost());
@@ -259,25 +269,35 @@ impl Protocol {
 
     /// Counts bytes that wait for the program, and past the limit has their sender hold back. It
     /// then offers its messages, which keeps them matchable in order.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_unreceived(&mut self, id: ChannelId, bytes: usize) {
         self.unreceived += bytes;
-        if self.unreceived > self.unreceived_limit
-            && !std::mem::replace(&mut self.channels[id].is_throttling, true)
-        {
+        if self.unreceived > self.unreceived_limit {
+            self.throttle(id);
+        }
+    }
+
+    #[cold]
+    fn throttle(&mut self, id: ChannelId) {
+        if !std::mem::replace(&mut self.channels[id].is_throttling, true) {
             self.throttling.retain(|&id| self.channels.contains_key(id));
             self.throttling.push(id);
             self.say(id, Header::new(Kind::Throttle, [1]));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_received(&mut self, bytes: usize) {
         self.unreceived -= bytes;
         if !self.throttling.is_empty() && self.unreceived < self.unreceived_limit / 2 {
-            for id in std::mem::take(&mut self.throttling) {
-                self.stop_throttling(id);
-            }
+            self.stop_all_throttling();
+        }
+    }
+
+    #[cold]
+    fn stop_all_throttling(&mut self) {
+        for id in std::mem::take(&mut self.throttling) {
+            self.stop_throttling(id);
         }
     }
 

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::span::Dst;
 
+/// The size of a cache line.
+pub const LINE: usize = 64;
+
 /// Starts fetching a cache line that is about to be written. Any address will do.
 #[inline(always)]
 pub fn prefetch_for_write(address: *const u8) {
@@ -17,6 +20,21 @@ pub fn prefetch_for_write(address: *const u8) {
     #[cfg(target_arch = "aarch64")]
     unsafe {
         std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// The same, for one that is about to be read.
+#[inline(always)]
+pub fn prefetch_for_read(address: *const u8) {
+    // SAFETY: as in `prefetch_for_write`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

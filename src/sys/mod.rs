@@ -1,6 +1,7 @@
 //! System calls and anything per-architecture.
 
 pub mod bytes;
+pub mod cell;
 pub mod clock;
 pub mod cpu;
 pub mod fd;

@@ -7,6 +7,8 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use super::cpu::{LINE, prefetch_for_write};
+
 /// Bytes that may be read. Laid out as `struct iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -130,13 +132,100 @@ impl<'a> Dst<'a> {
         unsafe {
             if (8..=16).contains(&len) {
                 ends::<u64>(from, to, len);
-            } else if len > 0 {
-                ptr::copy(from, to, len);
+            } else {
+                copy(from, to, len);
             }
         }
         len
     }
+
+    /// The same, for at most eight bytes, with no call.
+    #[inline(always)]
+    pub fn copy_word_from(self, source: Src<'_>) {
+        let (from, to, len) = (source.start, self.start, self.len.min(source.len));
+        // SAFETY: as in `copy_from`.
+        unsafe {
+            match len {
+                8.. => ends::<u64>(from, to, 8),
+                4.. => ends::<u32>(from, to, len),
+                2.. => ends::<u16>(from, to, len),
+                1 => ends::<u8>(from, to, len),
+                0 => {}
+            }
+        }
+    }
+
+    /// As `copy_from`, but leaves whole lines in memory and in no cache, where the processor allows.
+    /// The views must not overlap.
+    pub fn stream_from(self, source: Src<'_>) -> usize {
+        let len = self.len.min(source.len);
+        let start = self.start.align_offset(LINE).min(len);
+        let end = len - (len - start) % LINE;
+        prefetch_for_write(self.skip(end).start);
+        // SAFETY: both views hold the range, which is whole lines of the target.
+        unsafe {
+            stream_lines(
+                source.skip(start).start,
+                self.skip(start).start,
+                end - start,
+            )
+        };
+        self.skip(end).copy_from(source.take(len).skip(end));
+        self.take(start).copy_from(source);
+        len
+    }
 }
+
+/// As `ptr::copy`, with no second call for a short range.
+#[inline(never)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller promises `len` bytes on both sides.
+    unsafe {
+        match len {
+            0 => {}
+            1 => ends::<u8>(from, to, len),
+            2..4 => ends::<u16>(from, to, len),
+            4..8 => ends::<u32>(from, to, len),
+            16..32 => ends::<[u8; 16]>(from, to, len),
+            32..=64 => ends::<[u8; 32]>(from, to, len),
+            _ if len <= PIECE => ptr::copy(from, to, len),
+            _ => copy_long(from, to, len),
+        }
+    }
+}
+
+/// The C library gives longer copies to `rep movsb`, which on AMD processors takes half as long again
+/// unless both sides are aligned alike.
+const PIECE: usize = 2 << 10;
+
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let distance = to.addr().wrapping_sub(from.addr());
+    let is_whole = distance.is_multiple_of(32) || distance < len || len > 32 * PIECE;
+    let step = if is_whole { len } else { PIECE };
+    for at in (0..len).step_by(step) {
+        // SAFETY: the piece is within both ranges, and no earlier one has overwritten its source.
+        unsafe { ptr::copy(from.add(at), to.add(at), step.min(len - at)) };
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    let (from, to) = (from.cast::<__m128i>(), to.cast::<__m128i>());
+    // SAFETY: the caller promises the ranges, and the fence orders these stores as others are.
+    unsafe {
+        for line in 0..len / LINE {
+            for at in 4 * line..4 * line + 4 {
+                _mm_stream_si128(to.add(at), _mm_loadu_si128(from.add(at)));
+            }
+        }
+        _mm_sfence();
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use copy as stream_lines;
 
 /// Copies between one and two `T`s of bytes as a first and a last `T`, with no call to `memmove`.
 #[inline(always)]
@@ -187,6 +276,39 @@ mod tests {
             let copied = Dst::from(&mut target[..]).copy_from(Src::from(&source[..len]));
             assert_eq!((copied, &target[..len]), (len, &source[..len]));
             assert!(target[len..].iter().all(|&byte| byte == 0));
+            let (mut word, len) = ([0; 9], len.min(8));
+            Dst::from(&mut word[..]).copy_word_from(Src::from(&source[..len]));
+            assert_eq!(word[..], [&source[..len], &[0; 9][len..]].concat());
+        }
+    }
+
+    #[test]
+    fn long_copies_agree_at_every_alignment() {
+        let source: Vec<u8> = (1..=251).cycle().take(3 * PIECE).collect();
+        for shift in 0..2 * LINE {
+            for len in [0, 5, LINE, LINE + shift, PIECE + 1, 3 * PIECE - shift] {
+                let expected = [&vec![0; shift][..], &source[..len], &[0; LINE]].concat();
+                let (mut copied, mut streamed) = (vec![0; expected.len()], vec![0; expected.len()]);
+                Dst::from(&mut copied[shift..]).copy_from(source[..len].into());
+                Dst::from(&mut streamed[shift..]).stream_from(source[..len].into());
+                assert!(
+                    copied == expected && streamed == expected,
+                    "{len} bytes at {shift}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_copy_may_overlap_itself() {
+        for (from, to) in [(0, 7), (7, 0)] {
+            let mut bytes: Vec<u8> = (1..=251).cycle().take(3 * PIECE).collect();
+            let mut expected = bytes.clone();
+            expected.copy_within(from..from + 2 * PIECE, to);
+            let view = Dst::from(&mut bytes[..]);
+            view.skip(to)
+                .copy_from(view.skip(from).take(2 * PIECE).as_src());
+            assert_eq!(bytes, expected);
         }
     }
 

@@ -281,6 +281,11 @@ impl Network for Host {
         clock::now()
     }
 
+    #[inline(always)]
+    fn note_traffic(&mut self) {
+        self.pacing.memory_had_traffic = true;
+    }
+
     fn alarm(&mut self, delay: Duration) {
         let due = clock::now() + delay;
         self.alarm = Some(self.alarm.map_or(due, |set| set.min(due)));

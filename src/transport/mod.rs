@@ -108,6 +108,9 @@ pub trait Network {
     /// Time since an arbitrary moment.
     fn now(&self) -> Duration;
 
+    /// The worker has written to a peer's memory, so it is not idle.
+    fn note_traffic(&mut self) {}
+
     /// Asks for a `Notice::Alarm` after `delay`, unless an earlier one is set.
     fn alarm(&mut self, delay: Duration);
 

@@ -56,7 +56,7 @@ pub struct Pacing {
     /// Calls left in this stride, and its length.
     countdown: u32,
     stride: u32,
-    memory_had_traffic: bool,
+    pub memory_had_traffic: bool,
     /// As of the last look at the kernel.
     pub sockets: Sockets,
     jiffy: u32,

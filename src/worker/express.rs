@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Envelope, Receive, Ticket, Token, Worker};
+use super::{Completion, Envelope, Receive, Ticket, Token, Worker};
 use crate::endpoint::{ChannelId, EndpointId, LinkId};
 use crate::proto::Protocol;
 use crate::proto::wire::{self, AmWord, Header};
@@ -17,12 +17,22 @@ use crate::transport::{Conn, Host, Kind, Network};
 /// The most messages that stand in for one progress call, and the most such calls in a row.
 const EXPRESS_BATCH: u32 = 64;
 const EXPRESS_STREAK: u32 = 32;
+/// After so many at once, it is worth asking how far ahead their writer is.
+const LONG_BATCH: u32 = 16;
+/// The most messages that receives take from a ring before the next progress call.
+const BACKLOG: u32 = 512;
 /// Messages that are at most so many empty progress calls apart are a stream.
 const CLOSE_TURNS: u32 = 16;
-/// How far its reader stays behind.
-const LAG: Duration = Duration::from_micros(1);
-/// For so many empty progress calls after a message, another is thought to be on its way.
-const EXPECTANT_TURNS: u32 = 64;
+/// A stream ends after so many empty progress calls.
+const LONGEST_GAP: u32 = 64;
+/// How far a stream's reader stays behind: a little at first, and more for each message so far, which
+/// keeps the wait a small part of the stream's own time.
+const FIRST_LAG: Duration = Duration::from_nanos(300);
+const LAG_PER_MESSAGE: Duration = Duration::from_nanos(4);
+const LONGEST_LAG: Duration = Duration::from_micros(4);
+/// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
+/// where taking the polled line back from its writer too soon costs more than a pause does.
+const PAUSED_TURNS: std::ops::Range<u32> = 32..128;
 
 /// A receive that has succeeded. Unlike a `Completion`, it passes in registers.
 #[derive(Clone, Copy, Debug)]
@@ -43,11 +53,14 @@ pub(super) struct Favourite {
     /// Other turns between its last two, and how many it has had with none between.
     gap: u32,
     streak: u32,
+    /// The records we had read when its present stream began.
+    run_start: u32,
 }
 
 impl Favourite {
     pub fn new(rings: Express, link: LinkId, channel: ChannelId) -> Self {
         Self {
+            run_start: rings.records_read(),
             rings,
             link,
             channel,
@@ -56,6 +69,25 @@ impl Favourite {
             gap: 0,
             streak: 0,
         }
+    }
+}
+
+/// A whole frame in a ring.
+struct Frame<'a> {
+    rings: &'a Express,
+    word: u64,
+    body: Src<'a>,
+    /// What is left of its record, which may hold more frames.
+    record: usize,
+}
+
+impl Frame<'_> {
+    /// Its body must not be read again.
+    #[inline(always)]
+    fn consume(self, proto: &Protocol) {
+        let count = wire::SHORT + self.body.len();
+        proto.stats.received(Kind::Shm, count);
+        self.rings.consume(count, self.record);
     }
 }
 
@@ -105,7 +137,29 @@ impl<N: Network> Worker<N> {
         written
     }
 
-    /// The same, for `len` bytes in several parts.
+    /// The same, for at most eight bytes and no header, in half the instructions.
+    #[inline(always)]
+    pub fn send_word(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
+        let Protocol {
+            endpoints, stats, ..
+        } = &self.proto;
+        let rings = endpoints.get(id).and_then(|it| it.express.as_ref());
+        let (Some(rings), Some(head), true) = (
+            rings,
+            head(envelope, data.len()),
+            envelope.trailer().is_empty(),
+        ) else {
+            return false;
+        };
+        rings.try_write_word(
+            head,
+            data,
+            #[inline(always)]
+            || stats.sent(Kind::Shm, envelope.counts_as(), data.len()),
+        )
+    }
+
+    /// As `send_express`, for `len` bytes in several parts.
     pub fn gather_express(
         &mut self,
         id: EndpointId,
@@ -131,7 +185,15 @@ impl<N: Network> Worker<N> {
     }
 
     /// Writes a short message to shared memory if nothing is in its way, and opens the express way.
+    #[inline(always)]
     pub fn try_send(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
+        self.send_word(id, envelope, data)
+            || self.send_express(id, envelope, data)
+            || self.open_express(id, envelope, data)
+    }
+
+    #[inline(never)]
+    fn open_express(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
         let Some(channel) = self
             .open_channel(id)
             .and_then(|id| self.proto.channels.get_mut(id))
@@ -177,12 +239,14 @@ impl<N: Network> Worker<N> {
         let written = favourite.rings.records_written();
         let is_dialogue = std::mem::replace(&mut favourite.written, written) != written;
         if is_dialogue {
-            // An answer is likely, and fetching its line takes longer than the program does.
-            favourite.rings.prepare_to_write();
+            favourite.rings.expect_dialogue();
         }
         favourite.gap = self
             .turn
             .wrapping_sub(std::mem::replace(&mut favourite.turn, self.turn));
+        if is_dialogue || favourite.gap > LONGEST_GAP {
+            favourite.run_start = favourite.rings.records_read();
+        }
         favourite.streak = if favourite.gap == 0 {
             favourite.streak + 1
         } else {
@@ -198,127 +262,175 @@ impl<N: Network> Worker<N> {
         }
     }
 
-    /// The `express_` methods have taken less than their quota.
+    /// The `express_` methods have taken `count` messages of a stream.
+    ///
+    /// If messages have outrun their receives, they wait in the ring, where later receives find them
+    /// as they would unexpected ones, with one copy fewer.
     ///
     /// A reader on its writer's heels takes each cache line from it while it is still being filled,
     /// which slows both severalfold. So one that keeps catching up with a stream, and has nothing to
     /// say in return, lets the writer get ahead before it looks again.
     #[inline(always)]
-    pub fn end_express(&mut self) {
-        self.should_lag = self
-            .favourite
-            .as_ref()
-            .is_some_and(|it| it.gap <= CLOSE_TURNS && !it.rings.has_record());
+    pub fn end_express(&mut self, count: u32) {
+        let Some(favourite) = &self.favourite else {
+            return;
+        };
+        if !favourite.rings.has_record() || count >= LONG_BATCH && !favourite.rings.trails() {
+            self.should_lag = favourite.gap <= CLOSE_TURNS;
+        } else if !self.proto.has_receives() {
+            self.backlog = BACKLOG;
+        }
     }
 
     #[cold]
     fn lag(&mut self) {
         self.should_lag = false;
-        if self
-            .favourite
-            .as_ref()
-            .is_some_and(|it| it.rings.records_written() == it.written)
+        if let Some(favourite) = &self.favourite
+            && favourite.rings.records_written() == favourite.written
         {
-            let end = self.net.now() + LAG;
+            let run = favourite
+                .rings
+                .records_read()
+                .wrapping_sub(favourite.run_start);
+            let end = self.net.now() + LONGEST_LAG.min(FIRST_LAG + LAG_PER_MESSAGE * run);
             while self.net.now() < end {
                 std::hint::spin_loop();
             }
         }
     }
 
+    /// Whether a receive might find its message waiting.
     #[inline(always)]
-    pub fn has_unexpected(&self) -> bool {
-        self.proto.has_unexpected()
+    pub fn has_messages(&self) -> bool {
+        self.backlog > 0 || self.proto.has_unexpected()
     }
 
     /// As `receive`, when no unexpected message waits.
     #[inline(always)]
     pub fn post(&mut self, tag: u64, mask: u64, receive: Receive) -> Ticket {
-        debug_assert!(!self.has_unexpected());
+        debug_assert!(!self.proto.has_unexpected());
         self.proto.post(tag, mask, receive)
     }
 
-    /// The favourite link's next frame, if it is of this kind, has no flags and is in one record:
-    /// its word and its body.
+    /// The favourite link's next frame, if it is of this kind, has no flags and is in one record.
     #[inline(always)]
     fn plain_frame<'a>(
         favourite: &'a Option<Favourite>,
         proto: &Protocol,
         kind: wire::Kind,
-    ) -> Option<(&'a Express, u64, Src<'a>)> {
+    ) -> Option<Frame<'a>> {
         let rings = &favourite.as_ref()?.rings;
         let record = rings.record()?;
-        let ((front, word), body) = (wire::split_short(record.first()?), record.skip(wire::SHORT));
-        (front == wire::plain_front(kind, body.len()) && proto.events.is_empty())
-            .then_some((rings, word, body))
+        let (front, word) = wire::split_short(record.first()?);
+        let (len, rest) = ((front >> 32) as usize, record.skip(wire::SHORT));
+        let is_plain = front as u32 == kind as u32 && len <= rest.len() && proto.events.is_empty();
+        is_plain.then_some(Frame {
+            rings,
+            word,
+            body: rest.take(len),
+            record: record.len(),
+        })
     }
 
     /// Completes the oldest receive from the favourite link, if its message is next there.
     #[inline(always)]
     pub fn express_tag(&mut self) -> Option<Received> {
-        let (rings, tag, data) = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+        let (tag, data) = (frame.word, frame.body);
         let (token, length) = (self.proto.express_tag(tag, data)?, data.len());
-        self.proto.stats.received(Kind::Shm, wire::SHORT + length);
-        rings.consume_record(wire::SHORT + length);
+        frame.consume(&self.proto);
         Some(Received { token, tag, length })
     }
 
-    /// The same for a receive whose sink is not one buffer. If it takes pieces, the message is
-    /// returned for the caller to unpack.
-    pub fn express_other(&mut self) -> Option<(Received, Option<Buf>)> {
-        let (rings, tag, data) = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
-        let (length, spare) = (data.len(), self.proto.pool.get(data.len())?);
-        let Some(Receive { token, sink }) = self.proto.express_other(tag, length) else {
-            self.proto.pool.put(spare);
-            return None;
-        };
-        let packed = if sink.fill(data) {
-            self.proto.pool.put(spare);
-            None
-        } else {
-            spare.dst().copy_from(data);
-            Some(spare)
-        };
-        self.proto.stats.received(Kind::Shm, wire::SHORT + length);
-        rings.consume_record(wire::SHORT + length);
-        Some((Received { token, tag, length }, packed))
+    /// The same for any other receive. If it takes pieces, the message is returned for the caller to
+    /// unpack. With `may_keep`, messages that no receive matches are kept on the way.
+    #[inline(always)]
+    pub fn express_other(
+        &mut self,
+        may_keep: bool,
+        count: &mut u32,
+    ) -> Option<(Token, Completion, Option<Buf>)> {
+        while *count < EXPRESS_BATCH {
+            let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+            let (tag, data) = (frame.word, frame.body);
+            let (length, mut spare) = (data.len(), self.proto.pool.get(data.len())?);
+            let receive = self.proto.take_receive(tag);
+            let is_copied = match receive {
+                Some(receive) => !receive.sink.fill(data),
+                None if may_keep => true,
+                None => {
+                    self.proto.pool.put(spare);
+                    return None;
+                }
+            };
+            if is_copied {
+                spare.dst().copy_from(data);
+            }
+            frame.consume(&self.proto);
+            *count += 1;
+            let Some(Receive { token, sink }) = receive else {
+                self.proto
+                    .keep(self.favourite.as_ref()?.channel, tag, spare);
+                self.settle();
+                continue;
+            };
+            spare.truncate(sink.capacity());
+            let packed = if is_copied {
+                Some(spare)
+            } else {
+                self.proto.pool.put(spare);
+                None
+            };
+            return Some((token, sink.completion(tag, length), packed));
+        }
+        None
     }
 
-    /// Receives the oldest unexpected message, if it is the one for this receive and needs no
+    /// Receives the oldest message that waits, if it is the one for this receive and needs no
     /// answer. Returns its tag and length.
     #[inline(always)]
     pub fn receive_at_once(&mut self, tag: u64, mask: u64, into: Dst<'_>) -> Option<(u64, usize)> {
-        let received = self.proto.express_unexpected(tag, mask, into)?;
-        self.settle();
-        Some(received)
+        if self.proto.has_unexpected() {
+            let received = self.proto.express_unexpected(tag, mask, into)?;
+            self.settle();
+            return Some(received);
+        }
+        let allowance = std::mem::take(&mut self.backlog).checked_sub(1)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+        let (found, data) = (frame.word, frame.body);
+        if (found ^ tag) & mask != 0 || data.len() > into.len() || self.proto.has_receives() {
+            return None;
+        }
+        self.backlog = allowance;
+        let length = into.copy_from(data);
+        frame.consume(&self.proto);
+        Some((found, length))
     }
 
     /// Copies the favourite link's next message to `into`, if it is an active one that fits and wants
     /// no way back. Returns its length, with its header, which comes last.
     #[inline(always)]
     pub fn express_message(&mut self, into: Dst<'_>) -> Option<(AmWord, usize)> {
-        let (rings, word, body) = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Am)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Am)?;
+        let (word, body) = (frame.word, frame.body);
         let (word, len) = (AmWord::unpack(word), body.len());
         if len > into.len() || usize::from(word.header_len) > len {
             return None;
         }
         into.copy_from(body);
-        self.proto.stats.received(Kind::Shm, wire::SHORT + len);
-        rings.consume_record(wire::SHORT + len);
+        frame.consume(&self.proto);
         Some((word, len))
     }
 
     /// Gives the favourite link's next stream bytes to the receive that waits for them.
     #[inline(always)]
     pub fn express_stream(&mut self) -> Option<Received> {
-        let (rings, _, data) = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Stream)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Stream)?;
+        let data = frame.body;
         let token = self
             .proto
             .express_stream(self.favourite.as_ref()?.channel, data)?;
-        self.proto
-            .stats
-            .received(Kind::Shm, wire::SHORT + data.len());
-        rings.consume_record(wire::SHORT + data.len());
+        frame.consume(&self.proto);
         Some(Received {
             token,
             tag: 0,
@@ -345,11 +457,11 @@ impl Worker<Host> {
         let is_idle = !self.should_lag && !self.has_work() && self.net.skip_idle_poll();
         if is_idle {
             self.turn = self.turn.wrapping_add(1);
-            // Loads that run ahead of a line's arrival must be undone when it comes.
+
             if self
                 .favourite
                 .as_ref()
-                .is_some_and(|it| self.turn.wrapping_sub(it.turn) < EXPECTANT_TURNS)
+                .is_some_and(|it| PAUSED_TURNS.contains(&self.turn.wrapping_sub(it.turn)))
             {
                 std::hint::spin_loop();
             }

@@ -58,6 +58,7 @@ pub struct Worker<N = Host> {
     favourite: Option<express::Favourite>,
     /// See `end_express`.
     should_lag: bool,
+    backlog: u32,
     notices: Vec<Notice>,
     /// Links to look at in the next progress call, though no notice may name them.
     again: Vec<LinkId>,
@@ -149,6 +150,7 @@ impl<N: Network> Worker<N> {
             proto: Protocol::new(regions, stats),
             favourite: None,
             should_lag: false,
+            backlog: 0,
             notices: Vec::new(),
             again: Vec::new(),
             turn: 1,

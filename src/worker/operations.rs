@@ -319,17 +319,19 @@ impl<N: Network> Worker<N> {
         else {
             return false;
         };
-        let done = channel.rma.is_idle()
-            && kind
-                .view(key, address)
-                .and_then(|target| kind.apply(target))
-                .is_some();
-        if done {
-            self.proto
-                .stats
-                .sent(channel.kind, kind.counts_as(), kind.len());
+        let (true, Some(target)) = (channel.rma.is_idle(), kind.view(key, address)) else {
+            return false;
+        };
+        if kind.apply(target).is_none() {
+            return false;
         }
-        done
+        self.proto
+            .stats
+            .sent(channel.kind, kind.counts_as(), kind.len());
+        if matches!(kind, RmaKind::Put(_)) {
+            self.net.note_traffic();
+        }
+        true
     }
 
     /// Writes a short put or a plain atomic straight to shared memory, for the target to serve.

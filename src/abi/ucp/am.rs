@@ -304,7 +304,7 @@ impl WorkerHandle {
         // SAFETY: the request holds the buffer until it completes.
         let sink = Sink::Buffer(unsafe { Dst::from_raw(bytes.dst().as_ptr(), len) });
         message.bytes = bytes;
-        request.swap_extra(Some(Box::new(Extra::Message(Fetched(message)))));
+        request.set_extra(Extra::Message(Box::new(Fetched(message))));
         request.release(self, false);
         let started = self.core().receive_offer(
             offer,

@@ -29,8 +29,22 @@ pub(super) struct Scattered {
 enum Form {
     /// With the entry last used, and the offset at which it starts.
     Iov(&'static [ucp_dt_iov_t], usize, usize),
-    /// The operations are copied, since the datatype may be destroyed while it is in use.
-    Generic(ucp_generic_dt_ops_t, *mut c_void),
+    Generic(Operations, *mut c_void),
+}
+
+/// What is needed of a generic datatype once started. It may be destroyed while it is in use.
+#[derive(Clone, Copy)]
+struct Operations {
+    pack: Option<unsafe extern "C" fn(*mut c_void, usize, *mut c_void, usize) -> usize>,
+    unpack: Option<
+        unsafe extern "C" fn(
+            *mut c_void,
+            usize,
+            *const c_void,
+            usize,
+        ) -> std::mem::MaybeUninit<ucs_status_t>,
+    >,
+    finish: Option<unsafe extern "C" fn(*mut c_void)>,
 }
 
 struct Generic {
@@ -44,6 +58,7 @@ unsafe fn entry_bytes(entry: &ucp_dt_iov_t) -> Dst<'static> {
 }
 
 impl Layout {
+    #[inline(always)]
     pub unsafe fn new(
         buffer: *mut c_void,
         count: usize,
@@ -82,7 +97,14 @@ impl Layout {
                     };
                     (
                         ops.packed_size.map_or(0, |size| size(state)),
-                        Form::Generic(ops, state),
+                        Form::Generic(
+                            Operations {
+                                pack: ops.pack,
+                                unpack: ops.unpack,
+                                finish: ops.finish,
+                            },
+                            state,
+                        ),
                     )
                 }
                 _ => {
@@ -133,6 +155,7 @@ impl Scattered {
     }
 
     /// Fills as much of `into` as whole elements do, and returns how much that is.
+    #[inline]
     pub fn pack(&mut self, offset: usize, into: Dst<'_>) -> usize {
         let mut done = 0;
         while done < into.len() {
@@ -152,6 +175,7 @@ impl Scattered {
         done
     }
 
+    #[inline(always)]
     pub fn pack_whole(&mut self, buf: Option<Buf>) -> Result<Buf> {
         let buf = buf.ok_or(Error::NoMemory)?;
         match self.pack(0, buf.dst()) {
@@ -163,6 +187,7 @@ impl Scattered {
         }
     }
 
+    #[inline]
     pub fn unpack(&mut self, mut offset: usize, mut from: Src<'_>) -> Result {
         if let Form::Generic(ops, state) = self.form {
             let unpack = ops.unpack.ok_or(Error::InvalidParam)?;
@@ -184,7 +209,7 @@ impl Scattered {
 impl Drop for Scattered {
     fn drop(&mut self) {
         if let Form::Generic(
-            ucp_generic_dt_ops_t {
+            Operations {
                 finish: Some(finish),
                 ..
             },

@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 use super::handles::WorkerHandle;
 use super::pool::{Extra, RequestPtr};
 use super::types::ucp_err_handler_t;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::memory::Payload;
 use crate::sys::heap::Buf;
 use crate::worker::{Completion, EndpointId, Event, OfferRef, Received, Worker};
@@ -33,8 +33,8 @@ impl WorkerHandle {
         if count == 0 {
             return self.progress_fully();
         }
-        if count < quota {
-            self.core().end_express();
+        if quota > 1 {
+            self.core().end_express(count);
         }
         count
     }
@@ -64,24 +64,21 @@ impl WorkerHandle {
         if count == 0 && self.complete_express(Worker::express_stream) {
             return 1;
         }
+        // Once a callback has run, the program may post more. A message left in the ring until then
+        // is copied once instead of twice.
+        let mut may_keep = count == 0;
         while count < quota {
-            let Some((Received { token, tag, length }, packed)) = self.core().express_other()
+            let Some((token, mut completion, packed)) =
+                self.core().express_other(may_keep, &mut count)
             else {
                 break;
             };
             let request = RequestPtr::from_token(token);
             if let Some(data) = packed {
-                self.unpack(request, 0, data);
+                completion.result = completion.result.and(self.unpack_whole(request, data));
             }
-            request.complete(
-                self,
-                Completion {
-                    result: Ok(()),
-                    tag,
-                    length,
-                },
-            );
-            count += 1;
+            request.complete(self, completion);
+            may_keep = false;
         }
         count
     }
@@ -136,14 +133,13 @@ impl WorkerHandle {
     }
 
     fn pack(&self, request: RequestPtr, offer: OfferRef, offset: usize, length: usize) {
-        let mut extra = request.swap_extra(None);
-        let Some(Extra::Pieces(scattered, result)) = extra.as_deref_mut() else {
+        let Some(Extra::Pieces(mut scattered, mut result)) = request.take_extra() else {
             unreachable!("a packed source has its datatype");
         };
         // A long entry of an IOV needs no packing, unless all the rest is wanted in one piece.
         let entry = scattered.entry_at(offset).as_src();
         if entry.len() >= length || entry.len() >= LONG_ENTRY && length < scattered.len - offset {
-            request.swap_extra(extra);
+            request.set_extra(Extra::Pieces(scattered, result));
             return self.core().supply(offer, Some(Payload::lent(entry)));
         }
         // An element may be larger than a piece.
@@ -159,19 +155,29 @@ impl WorkerHandle {
             log::error!(
                 "a datatype packs nothing at offset {offset}, or memory is short; its endpoint fails"
             );
-            *result = Err(Error::InvalidParam);
+            result = Err(Error::InvalidParam);
         }
-        request.swap_extra(extra);
+        request.set_extra(Extra::Pieces(scattered, result));
         self.core().supply(offer, packed.map(Into::into));
     }
 
     fn unpack(&self, request: RequestPtr, offset: usize, data: Buf) {
-        let mut extra = request.swap_extra(None);
-        if let Some(Extra::Pieces(scattered, result @ Ok(()))) = extra.as_deref_mut() {
-            *result = scattered.unpack(offset, data.src());
+        if let Some(Extra::Pieces(mut scattered, result)) = request.take_extra() {
+            let result = result.and_then(|()| scattered.unpack(offset, data.src()));
+            request.set_extra(Extra::Pieces(scattered, result));
         }
-        request.swap_extra(extra);
         self.core().pool().put(data);
+    }
+
+    /// Gives a receive its only piece, and finishes with its datatype.
+    #[inline(always)]
+    fn unpack_whole(&self, request: RequestPtr, data: Buf) -> Result {
+        let result = match request.take_extra() {
+            Some(Extra::Pieces(mut scattered, _)) => scattered.unpack(0, data.src()),
+            _ => Ok(()),
+        };
+        self.core().pool().put(data);
+        result
     }
 
     fn report_failure(&self, id: EndpointId, error: Error) {

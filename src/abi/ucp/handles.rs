@@ -1,6 +1,6 @@
 //! What context, worker and endpoint handles point to.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::listener::ListenerHandle;
 use super::pool::RequestPool;
 use super::types::*;
 use crate::abi::ucs::types::ucs_thread_mode_t;
+use crate::sys::cell::{Exclusive, Lent};
 use crate::sys::fd::fork_count;
 use crate::sys::heap::Buf;
 use crate::worker::{Context, EndpointId, ListenerId, Waker, Worker};
@@ -46,7 +47,7 @@ pub(super) struct WorkerHandle {
     pub lock: Option<ReentrantMutex<()>>,
     pub forks: u32,
     pub requests: RequestPool,
-    pub core: RefCell<Worker>,
+    pub core: Exclusive<Worker>,
     pub messages: Messages,
     /// By `EndpointId::index`. A slot is reused, but never freed before the worker.
     #[expect(clippy::vec_box, reason = "programs hold pointers to them")]
@@ -97,8 +98,23 @@ impl WorkerHandle {
         }
     }
 
+    /// As `enter`, but `body` is compiled twice, so that a worker with no lock pays nothing for one.
     #[inline(always)]
-    pub fn core(&self) -> RefMut<'_, Worker> {
+    pub fn with<R>(&self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        fn locked<R>(worker: &WorkerHandle, body: impl FnOnce() -> R) -> R {
+            let _entered = worker.enter();
+            body()
+        }
+        if self.lock.is_none() {
+            body()
+        } else {
+            locked(self, body)
+        }
+    }
+
+    #[inline(always)]
+    pub fn core(&self) -> Lent<'_, Worker> {
         self.core.borrow_mut()
     }
 
@@ -138,6 +154,7 @@ impl WorkerHandle {
         let blank = |id| EndpointHandle {
             worker: self,
             id: Cell::new(id),
+            unlocked: Cell::default(),
             on_error: Cell::new(NO_HANDLER),
             user_data: Cell::new(std::ptr::null_mut()),
             name: Cell::new(None),
@@ -153,12 +170,14 @@ impl WorkerHandle {
             handle.user_data.set(std::ptr::null_mut());
             handle.name.set(None);
         }
-        (
-            slot.map_addr(|address| address | generation(id) << GENERATION_SHIFT)
-                .cast_mut()
-                .cast(),
-            handle,
-        )
+        let ep = slot
+            .map_addr(|address| address | generation(id) << GENERATION_SHIFT)
+            .cast_mut()
+            .cast();
+        if self.lock.is_none() {
+            handle.unlocked.set(ep);
+        }
+        (ep, handle)
     }
 
     /// A C string that lasts as long as the worker.
@@ -183,6 +202,8 @@ const NO_HANDLER: ucp_err_handler_t = ucp_err_handler_t {
 pub(super) struct EndpointHandle {
     worker: *const WorkerHandle,
     id: Cell<EndpointId>,
+    /// Its present handle, unless the worker has a lock. One comparison then checks both.
+    unlocked: Cell<ucp_ep_h>,
     pub on_error: Cell<ucp_err_handler_t>,
     pub user_data: Cell<*mut c_void>,
     pub name: Cell<Option<Arc<str>>>,
@@ -198,21 +219,21 @@ fn generation(id: EndpointId) -> usize {
 }
 
 #[inline(always)]
-unsafe fn slot<'a>(ep: ucp_ep_h) -> (&'a WorkerHandle, &'a Cell<EndpointId>) {
+unsafe fn slot<'a>(ep: ucp_ep_h) -> (&'a WorkerHandle, &'a EndpointHandle) {
     let slot = ep
         .map_addr(|address| address & ((1 << GENERATION_SHIFT) - 1))
         .cast::<EndpointHandle>();
     // SAFETY: the handle came from `WorkerHandle::endpoint`, and the worker outlives its use.
-    unsafe { (&*(*slot).worker, &(*slot).id) }
+    unsafe { (&*(*slot).worker, &*slot) }
 }
 
 /// Enters an endpoint's worker. The id is null if the endpoint is gone.
 #[inline(always)]
 pub(super) unsafe fn enter_endpoint<'a>(ep: ucp_ep_h) -> (Entered<'a>, EndpointId) {
     // SAFETY: the handle is ours.
-    let (worker, id) = unsafe { slot(ep) };
+    let (worker, slot) = unsafe { slot(ep) };
     let worker = worker.enter();
-    let id = Some(id.get()).filter(|&id| generation(id) == ep.addr() >> GENERATION_SHIFT);
+    let id = Some(slot.id.get()).filter(|&id| generation(id) == ep.addr() >> GENERATION_SHIFT);
     (worker, id.unwrap_or_default())
 }
 
@@ -220,11 +241,8 @@ pub(super) unsafe fn enter_endpoint<'a>(ep: ucp_ep_h) -> (Entered<'a>, EndpointI
 #[inline(always)]
 pub(super) unsafe fn unlocked_endpoint<'a>(ep: ucp_ep_h) -> Option<(&'a WorkerHandle, EndpointId)> {
     // SAFETY: the handle is ours.
-    let (worker, id) = unsafe { slot(ep) };
-    if worker.lock.is_some() || generation(id.get()) != ep.addr() >> GENERATION_SHIFT {
-        return None;
-    }
-    Some((worker, id.get()))
+    let (worker, slot) = unsafe { slot(ep) };
+    (slot.unlocked.get() == ep).then(|| (worker, slot.id.get()))
 }
 
 #[inline(always)]

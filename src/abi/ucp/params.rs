@@ -41,6 +41,11 @@ impl Params {
     }
 
     #[inline(always)]
+    pub fn raw(self) -> *const ucp_request_param_t {
+        self.raw
+    }
+
+    #[inline(always)]
     pub fn has(self, bit: ucp_op_attr_t) -> bool {
         self.mask & bit as u32 != 0
     }
@@ -105,6 +110,7 @@ impl Params {
     }
 
     /// A buffer of any datatype. It must stay valid until its operation completes.
+    #[inline(always)]
     pub unsafe fn layout(
         self,
         buffer: *const c_void,

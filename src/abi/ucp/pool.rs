@@ -50,10 +50,10 @@ pub(super) enum Extra {
     /// Packed or unpacked piece by piece, with the first failure of that.
     Pieces(Scattered, Result),
     /// Received whole into the buffer, and then unpacked.
-    Staged(Scattered, Buf),
+    Staged(Box<(Scattered, Buf)>),
     /// Several operations under one token: how many are left, and the first failure.
     Parts(usize, Result),
-    Message(Fetched),
+    Message(Box<Fetched>),
 }
 
 struct Request {
@@ -63,7 +63,7 @@ struct Request {
     callback: ucp_request_param_cb,
     user_data: *mut c_void,
     info: ucp_tag_recv_info_t,
-    extra: Option<Box<Extra>>,
+    extra: Option<Extra>,
     worker: *const WorkerHandle,
     next: Option<RequestPtr>,
     ticket: Ticket,
@@ -202,11 +202,18 @@ impl RequestPtr {
         unsafe { &*(*self.raw()).worker }
     }
 
-    /// Exchanges the request's extra state. It is taken out while the program's functions use it.
+    /// Gives extra state to a request that has none.
     #[inline(always)]
-    pub fn swap_extra(self, extra: Option<Box<Extra>>) -> Option<Box<Extra>> {
+    pub fn set_extra(self, extra: Extra) {
         // SAFETY: the request is pending.
-        unsafe { (&raw mut (*self.raw()).extra).replace(extra) }
+        unsafe { (&raw mut (*self.raw()).extra).write(Some(extra)) }
+    }
+
+    /// It is taken out while the program's functions use it.
+    #[inline(always)]
+    pub fn take_extra(self) -> Option<Extra> {
+        // SAFETY: the request is pending.
+        unsafe { (*self.raw()).extra.take() }
     }
 
     /// What the call that began the request returns.
@@ -261,7 +268,7 @@ impl RequestPtr {
 
     /// Gives back a request that the core has not kept.
     pub fn refuse(self, worker: &WorkerHandle, error: Error, params: Params) -> ucs_status_ptr_t {
-        drop(self.swap_extra(None));
+        drop(self.take_extra());
         // SAFETY: the request is ours.
         unsafe { (*self.raw()).kind = Kind::Send };
         self.conclude_done(worker, Completion::of(Err(error)), params)
@@ -281,77 +288,44 @@ impl RequestPtr {
     /// Finishes with the extra state. `None` if the request is not complete after all.
     #[inline(always)]
     fn settle_extra(self, worker: &WorkerHandle, completion: Completion) -> Option<Completion> {
-        match self.swap_extra(None) {
-            None => Some(completion),
-            Some(extra) => self.finish_extra(worker, extra, completion),
+        // SAFETY: the request is pending.
+        if unsafe { (*self.raw()).extra.is_none() } {
+            return Some(completion);
         }
+        let result = self.finish_extra(worker, completion.result, completion.length)?;
+        Some(Completion {
+            result,
+            ..completion
+        })
     }
 
+    /// Its arguments pass in registers, which keeps the common case off the stack.
     #[inline(never)]
-    fn finish_extra(
-        self,
-        worker: &WorkerHandle,
-        mut extra: Box<Extra>,
-        mut completion: Completion,
-    ) -> Option<Completion> {
-        if let Extra::Parts(left @ 2.., result) = &mut *extra {
-            (*left, *result) = (*left - 1, result.and(completion.result));
-            self.swap_extra(Some(extra));
-            return None;
-        }
-        let result = match *extra {
+    fn finish_extra(self, worker: &WorkerHandle, outcome: Result, length: usize) -> Option<Result> {
+        let result = match self.take_extra()? {
+            Extra::Parts(left @ 2.., result) => {
+                self.set_extra(Extra::Parts(left - 1, result.and(outcome)));
+                return None;
+            }
             Extra::Pieces(_, result) | Extra::Parts(_, result) => result,
-            Extra::Staged(mut scattered, bytes) => {
-                let is_all = self.kind() == Kind::Send && completion.result.is_ok();
+            Extra::Staged(staged) => {
+                let (mut scattered, bytes) = *staged;
+                let is_all = self.kind() == Kind::Send && outcome.is_ok();
                 scattered.unpack(
                     0,
-                    bytes.src().take(if is_all {
-                        bytes.len()
-                    } else {
-                        completion.length
-                    }),
+                    bytes.src().take(if is_all { bytes.len() } else { length }),
                 )
             }
-            Extra::Message(message) => message.deliver(worker, completion.result),
+            Extra::Message(message) => message.deliver(worker, outcome),
         };
-        completion.result = completion.result.and(result);
-        Some(completion)
+        Some(outcome.and(result))
     }
 
     /// Completes the request, and runs its callback.
     #[inline(always)]
     pub fn complete(self, worker: &WorkerHandle, completion: Completion) {
-        // Its arguments pass in registers, which keeps the common case off the stack.
-        #[inline(never)]
-        fn with_extra(
-            request: RequestPtr,
-            worker: &WorkerHandle,
-            result: Result,
-            tag: u64,
-            length: usize,
-        ) {
-            if let Some(completion) = request.settle_extra(
-                worker,
-                Completion {
-                    result,
-                    tag,
-                    length,
-                },
-            ) {
-                request.announce(worker, completion);
-            }
-        }
-        // SAFETY: the request is pending.
-        if unsafe { (*self.raw()).extra.is_none() } {
+        if let Some(completion) = self.settle_extra(worker, completion) {
             self.announce(worker, completion);
-        } else {
-            with_extra(
-                self,
-                worker,
-                completion.result,
-                completion.tag,
-                completion.length,
-            );
         }
     }
 

@@ -68,7 +68,11 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
 pub(super) unsafe fn release(request: *mut c_void, keep_callback: bool) {
     // SAFETY: the request is ours.
     let request = unsafe { RequestPtr::of(request) };
-    request.release(&request.worker().enter(), keep_callback);
+    let worker = request.worker();
+    worker.with(
+        #[inline(always)]
+        move || request.release(worker, keep_callback),
+    );
 }
 
 /// Gives a request back. If it is pending, its operation goes on, but its callback will not run.

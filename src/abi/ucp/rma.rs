@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::datatype::Layout;
 use super::fields::{invalid, number};
-use super::handles::{WorkerHandle, enter, enter_endpoint};
+use super::handles::{WorkerHandle, enter, enter_endpoint, unlocked_endpoint};
 use super::params::Params;
 use super::pool::{Extra, Kind, RequestPtr, operate};
 use super::send::contiguous;
@@ -63,6 +63,22 @@ impl Remote {
             Err(Error::NoResource)
         }
     }
+}
+
+/// The whole of a plain operation on mapped memory, on a worker with no lock. It is to `start` as
+/// `send_at_once` is to `send`.
+#[inline(always)]
+unsafe fn access_at_once(ep: ucp_ep_h, rkey: ucp_rkey_h, address: u64, kind: RmaKind) -> bool {
+    // SAFETY: the endpoint is ours, and so is the key unless it is null.
+    let (Some((worker, id)), Some(key)) =
+        (unsafe { (unlocked_endpoint(ep), rkey.cast::<RemoteKey>().as_ref()) })
+    else {
+        return false;
+    };
+    let Some(mut core) = worker.core.try_borrow_mut() else {
+        return false;
+    };
+    core.try_mapped(id, &kind, address, key)
 }
 
 /// Runs an operation that is described by `plain` if its buffer is, and by `any` in every case.
@@ -141,7 +157,7 @@ unsafe fn access_list(
         if pending == 0 {
             return Ok(result.into());
         }
-        request.swap_extra(Some(Box::new(Extra::Parts(pending, result))));
+        request.set_extra(Extra::Parts(pending, result));
         Ok(Started::Pending(Ticket::Committed))
     }
 }
@@ -157,6 +173,33 @@ fn put_of(bytes: Dst<'static>) -> RmaKind {
 
 #[inline(always)]
 pub(super) unsafe fn put(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    address: u64,
+    rkey: ucp_rkey_h,
+    params: Params,
+) -> ucs_status_ptr_t {
+    // SAFETY: the buffer is as the parameters say.
+    unsafe {
+        match params.simple_length(count) {
+            Some(len)
+                if access_at_once(
+                    ep,
+                    rkey,
+                    address,
+                    put_of(Dst::from_raw(buffer.cast_mut().cast(), len)),
+                ) =>
+            {
+                std::ptr::null_mut()
+            }
+            _ => put_any(ep, buffer, count, address, rkey, params),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn put_any(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
@@ -199,11 +242,38 @@ pub(super) unsafe fn get(
     rkey: ucp_rkey_h,
     params: Params,
 ) -> ucs_status_ptr_t {
+    // SAFETY: the buffer is as the parameters say.
+    unsafe {
+        match params.simple_length(count) {
+            Some(len)
+                if access_at_once(
+                    ep,
+                    rkey,
+                    address,
+                    RmaKind::Get(Dst::from_raw(buffer.cast(), len)),
+                ) =>
+            {
+                std::ptr::null_mut()
+            }
+            _ => get_any(ep, buffer, count, address, rkey, params),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn get_any(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    address: u64,
+    rkey: ucp_rkey_h,
+    params: Params,
+) -> ucs_status_ptr_t {
     let remote = Remote {
         address,
         key: rkey.cast(),
     };
-    // SAFETY: as in `put`.
+    // SAFETY: as in `put_any`.
     unsafe {
         let plain = params
             .plain_length(count)
@@ -327,6 +397,12 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     unsafe {
         let params = Params::new(param);
         match atomic(number(opcode), buffer, count, params) {
+            Ok(RmaKind::Atomic(op, width, reply))
+                if !params.wants_request()
+                    && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply)) =>
+            {
+                std::ptr::null_mut()
+            }
             Ok(kind @ RmaKind::Atomic(op, width, reply)) => {
                 start(ep, remote, params, Some(kind), |worker, id, request| {
                     remote.access(

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::datatype::Layout;
+use super::datatype::{Layout, Scattered};
 use super::handles::{WorkerHandle, enter_endpoint, unlocked_endpoint};
 use super::params::Params;
 use super::pool::{Extra, Kind, RequestPtr, operate};
@@ -16,7 +16,7 @@ use crate::worker::{EndpointId, Envelope, Message, Receive, Sink, Source};
 /// Up to here, a scattered buffer is packed at once. A longer one is packed as it is sent.
 const PACK_AT_ONCE: usize = 32 << 10;
 
-/// The whole of a short, plain send on a worker with no lock. An export tries this and otherwise
+/// The whole of a plain send of one word on a worker with no lock. An export tries this and otherwise
 /// jumps to a twin that calls `send`, so that here nothing is kept on the stack: a load that cannot
 /// be forwarded from such a store waits for every earlier store, those to the ring included.
 #[inline(always)]
@@ -29,16 +29,16 @@ pub(super) unsafe fn send_at_once(
 ) -> bool {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        let Some(len) = params.simple_length(count) else {
+        let Some(len @ ..=8) = params.simple_length(count) else {
             return false;
         };
         let Some((worker, id)) = unlocked_endpoint(ep) else {
             return false;
         };
-        let Ok(mut core) = worker.core.try_borrow_mut() else {
+        let Some(mut core) = worker.core.try_borrow_mut() else {
             return false;
         };
-        core.send_express(id, envelope, Src::from_raw(buffer.cast(), len))
+        core.send_word(id, envelope, Src::from_raw(buffer.cast(), len))
     }
 }
 
@@ -52,78 +52,109 @@ pub(super) unsafe fn send(
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        let (worker, id) = enter_endpoint(ep);
-        if let (Some(len), false) = (params.plain_length(count), params.wants_request())
+        if let Some(len) = params.simple_length(count)
+            && let Some((worker, id)) = unlocked_endpoint(ep)
             && worker
                 .core()
                 .send_express(id, envelope, Src::from_raw(buffer.cast(), len))
         {
             return std::ptr::null_mut();
         }
-        send_slowly(&worker, id, envelope, buffer, count, params)
+        send_slowly(ep, envelope, buffer, count, params)
     }
+}
+
+/// A send's bytes, and the datatype that packs them if they are asked for piece by piece.
+type Prepared = (Source, Option<Scattered>);
+
+/// Readies a buffer of any datatype for the core. `None` if it could be sent on the spot.
+#[inline(always)]
+fn prepare(
+    worker: &WorkerHandle,
+    id: EndpointId,
+    envelope: Envelope<'_>,
+    layout: Layout,
+    may_complete: bool,
+) -> Result<Option<Prepared>> {
+    let mut scattered = match layout {
+        Layout::Scattered(scattered) => scattered,
+        Layout::Contiguous(bytes) => {
+            let is_sent = may_complete && worker.core().try_send(id, envelope, bytes.as_src());
+            return Ok((!is_sent).then(|| (Source::Bytes(Payload::lent(bytes.as_src())), None)));
+        }
+    };
+    let len = scattered.len;
+    if may_complete
+        && let Some(parts) = scattered.parts()
+        && worker.core().gather_express(id, envelope, parts, len)
+    {
+        return Ok(None);
+    }
+    let must_be_whole = matches!(
+        envelope,
+        Envelope::Stream
+            | Envelope::Am {
+                offer: Some(false),
+                ..
+            }
+    );
+    if len > PACK_AT_ONCE && !must_be_whole {
+        return Ok(Some((Source::Packed(len), Some(scattered))));
+    }
+    let buf = worker.core().pool().get(len);
+    let packed = scattered.pack_whole(buf)?;
+    drop(scattered);
+    let mut core = worker.core();
+    if may_complete && core.try_send(id, envelope, packed.src()) {
+        core.pool().put(packed);
+        return Ok(None);
+    }
+    Ok(Some((Source::Bytes(packed.into()), None)))
 }
 
 #[inline(never)]
 unsafe fn send_slowly(
-    worker: &WorkerHandle,
-    id: EndpointId,
+    ep: ucp_ep_h,
     envelope: Envelope<'_>,
     buffer: *const c_void,
     count: usize,
     params: Params,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's buffer is as its parameters say.
-    let plain = params
-        .plain_length(count)
-        .map(|len| unsafe { Src::from_raw(buffer.cast(), len) });
-    if !params.wants_request()
-        && plain.is_some_and(|data| worker.core().try_send(id, envelope, data))
-    {
-        return std::ptr::null_mut();
+    // SAFETY: as in `send`, and the buffer lasts until the request completes.
+    let ((worker, id), layout) =
+        unsafe { (enter_endpoint(ep), params.layout(buffer, count, true)) };
+    let worker = &*worker;
+    let prepared = layout.and_then(
+        #[inline(always)]
+        |layout| prepare(worker, id, envelope, layout, !params.wants_request()),
+    );
+    match prepared.transpose() {
+        Some(prepared) => send_with_request(worker, id, envelope, prepared, params),
+        None => std::ptr::null_mut(),
     }
+}
+
+#[inline(never)]
+fn send_with_request(
+    worker: &WorkerHandle,
+    id: EndpointId,
+    envelope: Envelope<'_>,
+    prepared: Result<Prepared>,
+    params: Params,
+) -> ucs_status_ptr_t {
     let had_events = worker.core().has_events();
     let result = operate(worker, params, Kind::Send, |request| {
-        // SAFETY: the caller's buffer stays valid until the request completes.
-        let source = match unsafe { params.layout(buffer, count, true) }? {
-            Layout::Contiguous(bytes) => Source::Bytes(Payload::lent(bytes.as_src())),
-            Layout::Scattered(mut scattered) => {
-                if scattered.parts().is_some_and(|parts| {
-                    worker
-                        .core()
-                        .gather_express(id, envelope, parts, scattered.len)
-                }) {
-                    return Ok(Ok(()).into());
-                }
-                if scattered.len <= PACK_AT_ONCE
-                    || matches!(
-                        envelope,
-                        Envelope::Stream
-                            | Envelope::Am {
-                                offer: Some(false),
-                                ..
-                            }
-                    )
-                {
-                    let buf = worker.core().pool().get(scattered.len);
-                    let packed = scattered.pack_whole(buf)?;
-                    drop(scattered);
-                    let mut core = worker.core();
-                    if core.send_express(id, envelope, packed.src())
-                        || core.try_send(id, envelope, packed.src())
-                    {
-                        core.pool().put(packed);
-                        return Ok(Ok(()).into());
-                    }
-                    Source::Bytes(packed.into())
-                } else {
-                    let len = scattered.len;
-                    request.swap_extra(Some(Box::new(Extra::Pieces(scattered, Ok(())))));
-                    Source::Packed(len)
-                }
-            }
-        };
-        let (message, mut core) = (Message { envelope, source }, worker.core());
+        let (source, pieces) = prepared?;
+        if let Some(scattered) = pieces {
+            request.set_extra(Extra::Pieces(scattered, Ok(())));
+        }
+        let mut core = worker.core();
+        if let (Source::Bytes(data), true) = (&source, params.wants_request())
+            && core.try_send(id, envelope, data.src())
+        {
+            return Ok(Ok(()).into());
+        }
+        let message = Message { envelope, source };
         Ok(match params.must_not_wait() {
             true => core.send_now(id, message, request.token()).into(),
             false => core.send(id, message, request.token()),
@@ -148,32 +179,16 @@ pub(super) unsafe fn receive_into(
     count: usize,
     params: Params,
 ) -> Result<Receive> {
-    #[inline(never)]
-    unsafe fn any_sink(
-        request: RequestPtr,
-        buffer: *mut c_void,
-        count: usize,
-        params: Params,
-    ) -> Result<Sink> {
-        // SAFETY: as below.
-        Ok(match unsafe { params.layout(buffer, count, false) }? {
-            Layout::Contiguous(bytes) => Sink::Buffer(bytes),
-            Layout::Scattered(scattered) => {
-                let capacity = scattered.len;
-                if let Some(parts) = scattered.parts() {
-                    return Ok(Sink::Scatter(parts, capacity));
-                }
-                request.swap_extra(Some(Box::new(Extra::Pieces(scattered, Ok(())))));
+    // SAFETY: the caller's buffer stays valid until the request completes.
+    let sink = match unsafe { params.layout(buffer, count, false) }? {
+        Layout::Contiguous(bytes) => Sink::Buffer(bytes),
+        Layout::Scattered(scattered) => match (scattered.parts(), scattered.len) {
+            (Some(parts), capacity) => Sink::Scatter(parts, capacity),
+            (None, capacity) => {
+                request.set_extra(Extra::Pieces(scattered, Ok(())));
                 Sink::Pieces(capacity)
             }
-        })
-    }
-    // SAFETY: the caller's buffer stays valid until the request completes.
-    let sink = unsafe {
-        match params.plain_length(count) {
-            Some(len) => Sink::Buffer(Dst::from_raw(buffer.cast(), len)),
-            None => any_sink(request, buffer, count, params)?,
-        }
+        },
     };
     Ok(Receive {
         token: request.token(),
@@ -190,7 +205,7 @@ pub(super) fn contiguous(request: RequestPtr, layout: Layout) -> Result<Dst<'sta
                 crate::sys::heap::Buf::new(scattered.len).ok_or(crate::error::Error::NoMemory)?;
             // SAFETY: the request holds the buffer until it completes.
             let bytes = unsafe { Dst::from_raw(staged.dst().as_ptr(), staged.len()) };
-            request.swap_extra(Some(Box::new(Extra::Staged(scattered, staged))));
+            request.set_extra(Extra::Staged(Box::new((scattered, staged))));
             Ok(bytes)
         }
     }

@@ -79,31 +79,94 @@ pub(super) unsafe fn receive(
 ) -> ucs_status_ptr_t {
     // SAFETY: the worker is ours, and the buffer lasts until the request completes.
     unsafe {
-        let worker = enter(worker);
-        let Some(len) = params
-            .plain_length(count)
-            .filter(|_| !params.must_not_wait() && !worker.core().has_unexpected())
-        else {
-            return receive_any(&worker, buffer, count, tag, mask, params);
-        };
+        let worker = WorkerHandle::of(worker);
+        worker.with(
+            #[inline(always)]
+            move || {
+                let Some(len) = params
+                    .plain_length(count)
+                    .filter(|_| !params.must_not_wait())
+                else {
+                    return receive_any(worker, buffer, count, tag, mask, params);
+                };
+                let into = Dst::from_raw(buffer.cast(), len);
+                if worker.core().has_messages() {
+                    return receive_waiting(worker, into, tag, mask, params.raw());
+                }
+                operate(
+                    worker,
+                    params,
+                    Kind::Tagged,
+                    #[inline(always)]
+                    |request| {
+                        let (token, sink) = (request.token(), Sink::Buffer(into));
+                        Ok(Started::Pending(worker.core().post(
+                            tag,
+                            mask,
+                            Receive { token, sink },
+                        )))
+                    },
+                )
+            },
+        )
+    }
+}
+
+/// A plain receive whose message may have come.
+#[inline(never)]
+unsafe fn receive_waiting(
+    worker: &WorkerHandle,
+    into: Dst<'static>,
+    tag: ucp_tag_t,
+    mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    #[inline(never)]
+    fn with_request(
+        worker: &WorkerHandle,
+        into: Dst<'static>,
+        tag: ucp_tag_t,
+        mask: ucp_tag_t,
+        params: Params,
+    ) -> ucs_status_ptr_t {
         operate(
-            &worker,
+            worker,
             params,
             Kind::Tagged,
             #[inline(always)]
             |request| {
-                let sink = Sink::Buffer(Dst::from_raw(buffer.cast(), len));
-                Ok(Started::Pending(worker.core().post(
-                    tag,
-                    mask,
-                    Receive {
-                        token: request.token(),
-                        sink,
-                    },
-                )))
+                let mut core = worker.core();
+                if !worker.is_inherited()
+                    && let Some((tag, length)) = core.receive_at_once(tag, mask, into)
+                {
+                    return Ok(Started::Done(Completion {
+                        result: Ok(()),
+                        tag,
+                        length,
+                    }));
+                }
+                let (token, sink) = (request.token(), Sink::Buffer(into));
+                Ok(core.receive(tag, mask, Receive { token, sink }))
             },
         )
     }
+    // SAFETY: they are the caller's. Their pointer alone lets every argument pass in a register.
+    let params = unsafe { Params::new(param) };
+    if !params.wants_request()
+        && params.request().is_none()
+        && !worker.is_inherited()
+        && let Some((sender_tag, length)) = worker.core().receive_at_once(tag, mask, into)
+    {
+        if let Some(info) = params.recv_info() {
+            // SAFETY: for a tagged receive, the program's `recv_info` points to this.
+            unsafe {
+                info.tag_info
+                    .write(ucp_tag_recv_info_t { sender_tag, length })
+            };
+        }
+        return std::ptr::null_mut();
+    }
+    with_request(worker, into, tag, mask, params)
 }
 
 #[inline(never)]
@@ -121,19 +184,6 @@ unsafe fn receive_any(
         Kind::Tagged,
         #[inline(always)]
         |request| {
-            // SAFETY: as in `receive`.
-            let plain = params
-                .plain_length(count)
-                .map(|len| unsafe { Dst::from_raw(buffer.cast(), len) });
-            if let Some(into) = plain
-                && let Some((tag, length)) = worker.core().receive_at_once(tag, mask, into)
-            {
-                return Ok(Started::Done(Completion {
-                    result: Ok(()),
-                    tag,
-                    length,
-                }));
-            }
             if params.must_not_wait()
                 && !worker
                     .core()

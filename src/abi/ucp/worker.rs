@@ -138,7 +138,7 @@ pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
             let receives = entered.core().shut_down();
             receives
                 .into_iter()
-                .for_each(|token| drop(RequestPtr::from_token(token).swap_extra(None)));
+                .for_each(|token| drop(RequestPtr::from_token(token).take_extra()));
             let events: Vec<_> = std::iter::from_fn(|| entered.core().next_event()).collect();
             if events.is_empty() {
                 break;
@@ -240,7 +240,7 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the worker is ours.
     let worker = unsafe { WorkerHandle::of(worker) };
     if worker.lock.is_none()
-        && let Ok(mut core) = worker.core.try_borrow_mut()
+        && let Some(mut core) = worker.core.try_borrow_mut()
         && core.skip_idle_turn()
     {
         return 0;

@@ -7,6 +7,7 @@ use super::allocation::Share;
 use super::copy::{self, Puller};
 use super::express::Express;
 use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
+use super::pen;
 use super::roster::Roster;
 use crate::error::{Error, Result};
 use crate::sys::process::{self, Remote};
@@ -16,6 +17,9 @@ use crate::transport::{Access, Connection, Exposure, Kind, Operation, Outcome, S
 /// Longer writes are cut into records of this size, so that the reader copies one out while the
 /// writer copies the next in.
 const RECORD: usize = (8 << 10) - 8;
+/// Only long records earn a longer lap than this. Their lines then have left the reader's own cache
+/// before they are written again, which makes that half as fast again.
+const SHORT_RECORDS_LAP: usize = 256 << 10;
 /// From this size, the peer copying straight from an allocation beats two copies through the ring.
 const MAPPED_LIMIT: usize = 8 << 10;
 /// The same for cross-memory attach, which pins pages in a system call.
@@ -80,8 +84,9 @@ impl ShmConnection {
         }
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
         let grow = || {
-            self.roster
-                .grant(pair.writer.lap(), std::mem::take(was_full))
+            let lap = pair.writer.lap();
+            (lap < SHORT_RECORDS_LAP || len >= pen::LONG)
+                && self.roster.grant(lap, std::mem::take(was_full))
         };
         let made = pair.writer.make_room(len, grow);
         if !made {
@@ -128,7 +133,7 @@ impl Connection for ShmConnection {
                     if part.is_empty() {
                         part = *parts.next().expect("the parts hold the total");
                     }
-                    let copied = record.copy_from(part);
+                    let copied = self.rings.0.pen.copy(record, part);
                     (record, part) = (record.skip(copied), part.skip(copied));
                 }
             });

@@ -24,8 +24,11 @@ const ROUND: usize = 4 << 20;
 /// writing to another core's lines is slower than reading them.
 const SHARES: usize = 64;
 const FIRST_SHARES: usize = 37;
-/// A sender that does not come is busy, and is not asked for so many rounds: a split costs a call.
-const SNUB: u8 = 3;
+/// A sender that does not come is busy, and is not asked for a while, since a split costs a call.
+/// That doubles each time, up to so many rounds.
+const LONGEST_SNUB: u8 = 63;
+/// Up to here, a copy that is not shared is made on the spot.
+const AT_ONCE: usize = 256 << 10;
 /// Mappings kept of the peer's allocations.
 const MAPPINGS: usize = 16;
 
@@ -80,8 +83,9 @@ pub struct Puller {
     mappings: Vec<(u64, Option<Mapping>)>,
     /// Shares beyond the first, so that both sides finish together.
     bias: i8,
-    /// Rounds left before the sender is invited again.
+    /// Rounds left before the sender is invited again, and how many there were.
     snubbed: u8,
+    last_snub: u8,
     pub attach_refused: bool,
 }
 
@@ -109,7 +113,9 @@ impl Puller {
             epoch,
             share,
         };
-        if into.len() < SHARED_COPY || share.is_some() && into.len() <= ROUND {
+        let is_alone =
+            |this: &mut Self| into.len() <= AT_ONCE && this.snubbed > 0 && !this.should_invite();
+        if into.len() < SHARED_COPY || share.is_some() && into.len() <= ROUND || is_alone(self) {
             let copied = self.copy(pair, &pull, 0, into.len()) && is_current(pair, epoch);
             return if copied { Step::Done } else { Step::Refused };
         }
@@ -204,9 +210,12 @@ impl Puller {
             if let (Err(state @ (RUNNING | DONE)), true) = (state, is_first_look) {
                 self.bias = (self.bias + if state == RUNNING { 1 } else { -1 }).clamp(-12, 12);
             }
-            if state.is_ok() {
-                self.snubbed = SNUB;
-            }
+            self.last_snub = if state.is_ok() {
+                (2 * self.last_snub + 1).min(LONGEST_SNUB)
+            } else {
+                0
+            };
+            self.snubbed = self.last_snub;
             match state {
                 Err(RUNNING) if !pair.ended.get() => {
                     self.errand = Some((middle, end, ok));
@@ -282,10 +291,10 @@ pub fn can_advance(pair: &Pair) -> bool {
     }
 }
 
-/// Copies the part that the peer has invited us to, if there is one.
+/// Copies the part that the peer has invited us to, unless we have copies of our own to make.
 pub fn run_errand(pair: &Pair) {
     let (_, errand) = pair.errands();
-    if errand.state.load(Relaxed) != OPEN {
+    if pair.pulling.get() == Pulling::Yes || errand.state.load(Relaxed) != OPEN {
         return;
     }
 

@@ -4,7 +4,12 @@
 use std::rc::Rc;
 
 use super::pair::{FIRST_LAP, Pair};
+use super::ring;
+use crate::sys::cpu::LINE;
 use crate::sys::span::{Dst, Src};
+
+/// The most of a record that is fetched before its receive is found.
+const READ_AHEAD: usize = 1 << 10;
 
 /// It keeps the connection's socket open, so it must be dropped with the connection.
 #[derive(Clone)]
@@ -29,25 +34,39 @@ impl Express {
             len,
             #[inline(always)]
             |record| {
-                record.write_first(head);
-                record.skip(N).take(parts[0].len()).copy_from(parts[0]);
                 if !parts[1].is_empty() {
                     record.skip(N + parts[0].len()).copy_from(parts[1]);
                 }
+                pair.pen.copy(record.skip(N).take(parts[0].len()), parts[0]);
+                // Last, since the reader is polling its line and would take it back.
+                record.write_first(head);
             },
         );
-        // In a dialogue, the reader is better served by finding the next line in its own cache.
-        let heard = pair.reader.sequence();
-        if pair.heard.get() == heard {
-            pair.writer.prefetch_ahead();
-        } else {
-            pair.heard.set(heard);
-        }
-        pair.notify_if_wished();
+        pair.after_write(len);
         true
     }
 
-    /// The same, for a body of `len` bytes in any number of parts.
+    /// As `try_write`, for at most eight bytes. It calls nothing unless the peer wants a wakeup.
+    #[inline(always)]
+    pub fn try_write_word(&self, head: [u8; 16], data: Src<'_>, on_success: impl FnOnce()) -> bool {
+        let len = head.len() + data.len().min(8);
+        let written = data.len() <= 8
+            && self.0.writer.try_write_unit(
+                len,
+                #[inline(always)]
+                |record| {
+                    record.write_first(head);
+                    record.skip(head.len()).copy_word_from(data);
+                },
+            );
+        if written {
+            on_success();
+            self.0.after_write(len);
+        }
+        written
+    }
+
+    /// As `try_write`, for a body of `len` bytes in any number of parts.
     pub fn try_gather<const N: usize>(
         &self,
         head: [u8; N],
@@ -58,13 +77,13 @@ impl Express {
         let fits = len <= Self::LIMIT - N && self.0.writer.has_room(N + len);
         if fits {
             self.0.writer.write(N + len, |record| {
-                record.write_first(head);
                 let rest = parts.iter().fold(record.skip(N), |rest, part| {
-                    rest.skip(rest.copy_from(part.as_src()))
+                    rest.skip(self.0.pen.copy(rest, part.as_src()))
                 });
                 rest.copy_from(trailer);
+                record.write_first(head);
             });
-            self.0.notify_if_wished();
+            self.0.after_write(N + len);
         }
         fits
     }
@@ -75,10 +94,29 @@ impl Express {
         self.0.writer.sequence()
     }
 
-    /// Starts taking the line of our next record from the peer, which is polling it.
+    /// Wraps round.
     #[inline(always)]
-    pub fn prepare_to_write(&self) {
+    pub fn records_read(&self) -> u32 {
+        self.0.reader.sequence()
+    }
+
+    /// A record has come that is likely to be answered. Starts fetching the rest of it, and taking
+    /// the line of our answer from the peer, which is polling it.
+    #[inline(always)]
+    pub fn expect_dialogue(&self) {
         self.0.writer.prefetch(0);
+
+        let len = self.record().map_or(0, Src::len).min(READ_AHEAD);
+        if len > ring::UNIT - ring::MARK {
+            (LINE..len + LINE)
+                .step_by(LINE)
+                .for_each(|distance| self.0.reader.prefetch(distance));
+        }
+    }
+
+    /// Whether the writer is known to be ahead.
+    pub fn trails(&self) -> bool {
+        self.0.reader.trails()
     }
 
     #[inline(always)]
@@ -86,16 +124,16 @@ impl Express {
         self.0.reader.has_record()
     }
 
-    /// The next record, if it has come and none of it is consumed.
+    /// The rest of the next record, if it has come.
     #[inline(always)]
     pub fn record(&self) -> Option<Src<'_>> {
-        self.0.reader.whole_record()
+        self.0.reader.ordinary_record()
     }
 
-    /// Consumes the record that `record` returned, of `len` bytes.
+    /// Consumes `count` of the `rest` bytes that `record` returned.
     #[inline(always)]
-    pub fn consume_record(&self, len: usize) {
-        self.0.reader.pass_record(len);
+    pub fn consume(&self, count: usize, rest: usize) {
+        self.0.reader.pass(count, rest);
         self.0.report_if_due();
     }
 }

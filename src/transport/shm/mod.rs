@@ -10,6 +10,7 @@ mod connection;
 mod copy;
 mod express;
 mod pair;
+mod pen;
 mod ring;
 mod roster;
 mod segment;

@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bell::Bell;
-use super::ring::{Reader, Writer};
+use super::pen::Pen;
+use super::ring::{self, Reader, Writer};
 use super::segment::{Errand, Header, RingMemory, Shared, Side};
+use crate::sys::cpu::LINE;
 use crate::sys::fd::Fd;
 use crate::sys::process::Witness;
 use crate::sys::{clock, socket};
@@ -15,6 +17,9 @@ use crate::transport::Token;
 
 /// The lap of a new ring. Most peers of a large job never need more.
 pub const FIRST_LAP: usize = 16 << 10;
+
+/// How far a burst looks ahead: enough to cover a transfer between sockets.
+const BURST_LEAD: usize = 768;
 
 const TRUST: Duration = Duration::from_millis(1);
 
@@ -24,9 +29,11 @@ pub const ACCEPTOR: usize = 1;
 pub struct Pair {
     pub reader: Reader<RingMemory>,
     pub writer: Writer<RingMemory>,
+    pub pen: Pen,
     pub token: Cell<Token>,
     /// The reader's sequence number at the last short write.
     pub heard: Cell<u32>,
+
     /// Whether polling must look at more than the ring: see `has_other_work`.
     pub alert: Cell<bool>,
     pub peer_sleeps: bool,
@@ -83,6 +90,7 @@ impl Pair {
         Self {
             reader: Reader::new(RingMemory::new(&header, 1 - side), FIRST_LAP / 4),
             writer: Writer::new(RingMemory::new(&header, side), FIRST_LAP),
+            pen: Pen::default(),
             token: Cell::new(0),
             heard: Cell::new(0),
             alert: Cell::new(false),
@@ -183,6 +191,26 @@ impl Pair {
         if self.reader.report(self.peer_sleeps) {
             self.notify();
         }
+    }
+
+    /// Starts winning the lines that more records of `len` bytes will need, and tells the peer of
+    /// this one if it wishes.
+    #[inline(always)]
+    pub fn after_write(&self, len: usize) {
+        let heard = self.reader.sequence();
+        let (mut distance, end) = match self.heard.replace(heard) == heard {
+            true if len <= BURST_LEAD => (BURST_LEAD, BURST_LEAD + len),
+            // In a dialogue there is time for all but the first, which the reader is about to poll.
+            false if len > ring::UNIT - ring::MARK && !self.pen.bypasses_cache(len) => {
+                (LINE, LINE + len)
+            }
+            _ => (0, 0),
+        };
+        while distance < end {
+            self.writer.prefetch(distance);
+            distance += LINE;
+        }
+        self.notify_if_wished();
     }
 
     #[inline(always)]

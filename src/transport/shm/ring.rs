@@ -7,20 +7,19 @@
 //! Positions count bytes from the start and never wrap. The writer may end a lap early, which is
 //! how a ring that carries little keeps to a few pages.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use super::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::sync::{AtomicU32, AtomicU64, fence};
 use crate::error::{Error, Result};
-use crate::sys::cpu::prefetch_for_write;
+use crate::sys::cpu::{prefetch_for_read, prefetch_for_write};
 use crate::sys::span::{Dst, Src};
 
 /// Records start at multiples of this.
 pub const UNIT: usize = 32;
-const MARK: usize = 8;
-/// How far a burst looks ahead: enough to cover a transfer between sockets.
-const PREFETCH: usize = 768;
-const MAX_UNITS: usize = 8192;
+pub const MARK: usize = 8;
+/// One word of `littered`, so that `try_write_unit` never passes one.
+const MILESTONE: u64 = 64 * UNIT as u64;
 
 /// In the low half of a mark, beside the length. No mark is zero.
 const PRESENT: u32 = 1 << 31;
@@ -46,6 +45,8 @@ pub trait Memory {
 #[repr(C)]
 pub struct Control {
     consumed: Line<AtomicU64>,
+    /// The last `MILESTONE` that the writer has passed. It is only a hint.
+    reached: Line<AtomicU64>,
     wishes: Line<Wishes>,
 }
 
@@ -78,29 +79,40 @@ fn footprint(len: usize) -> usize {
     (MARK + len + UNIT - 1) & !(UNIT - 1)
 }
 
+#[inline(always)]
+fn set_bits(words: &mut [u64], mut bits: std::ops::Range<usize>) {
+    while !bits.is_empty() {
+        let count = (64 - bits.start % 64).min(bits.len());
+        words[bits.start / 64] |= (u64::MAX >> (64 - count)) << (bits.start % 64);
+        bits.start += count;
+    }
+}
+
 pub struct Writer<M> {
     memory: M,
     position: Cell<u64>,
     sequence: Cell<u32>,
     /// A record may end here at the latest, by what we last knew of the reader and the lap.
     horizon: Cell<u64>,
+    /// A record of one unit that starts before this fits, and no litter follows it.
+    clear_until: Cell<u64>,
     /// Where laps end.
     lap: Cell<usize>,
     /// One bit per unit whose first word may hold something that could pass for a fresh mark.
-    littered: [Cell<u64>; MAX_UNITS / 64],
+    littered: RefCell<Vec<u64>>,
 }
 
 impl<M: Memory> Writer<M> {
     /// Starts with laps of `lap` bytes.
     pub fn new(memory: M, lap: usize) -> Self {
-        const { assert!(M::CAPACITY <= MAX_UNITS * UNIT) };
         Self {
             memory,
             position: Cell::new(0),
             sequence: Cell::new(0),
             horizon: Cell::new(0),
+            clear_until: Cell::new(0),
             lap: Cell::new(lap),
-            littered: [const { Cell::new(0) }; _],
+            littered: vec![0; lap.div_ceil(64 * UNIT)].into(),
         }
     }
 
@@ -111,12 +123,6 @@ impl<M: Memory> Writer<M> {
     #[inline(always)]
     pub fn sequence(&self) -> u32 {
         self.sequence.get()
-    }
-
-    /// Starts fetching the line that a burst of short records will reach soon.
-    #[inline(always)]
-    pub fn prefetch_ahead(&self) {
-        self.prefetch(PREFETCH);
     }
 
     /// Starts fetching the line this far past the next record's start.
@@ -157,11 +163,13 @@ impl<M: Memory> Writer<M> {
         if offset + footprint(len) + UNIT > self.lap.get() {
             if self.lap.get() < M::CAPACITY && grow() {
                 self.lap.set(self.lap.get() * 2);
+                self.littered
+                    .borrow_mut()
+                    .resize(self.lap.get().div_ceil(64 * UNIT), 0);
             } else if lap_start + capacity <= free_until {
                 lap_start += capacity;
                 // Marks that this lap skips would otherwise stay until their number comes again.
-                self.litter(offset + UNIT..self.lap.get());
-                self.publish(WRAP, lap_start);
+                self.publish(WRAP, self.lap.get() - offset, lap_start);
             }
         }
         self.horizon
@@ -180,44 +188,72 @@ impl<M: Memory> Writer<M> {
     /// Writes a record of `len` bytes through `fill`. There must be room.
     #[inline(always)]
     pub fn write(&self, len: usize, fill: impl FnOnce(Dst<'_>)) {
-        assert!(self.has_room(len));
-        let offset = self.position.get() as usize % M::CAPACITY;
-        let bytes = self.memory.bytes(offset + MARK, len);
-        fill(bytes);
-        if footprint(len) > UNIT {
-            self.litter(offset + UNIT..offset + footprint(len));
-        }
-        self.publish(len as u32, self.position.get() + footprint(len) as u64);
+        fill(self.space(len));
+        self.publish(
+            len as u32,
+            footprint(len),
+            self.position.get() + footprint(len) as u64,
+        );
     }
 
+    /// As `write`, for a record that fits one unit, if earlier ones have shown the way to be clear.
     #[inline(always)]
-    fn publish(&self, low: u32, next: u64) {
-        let next_offset = next as usize % M::CAPACITY;
-        let (word, bit) = (
-            &self.littered[next_offset / UNIT / 64],
-            1 << (next_offset / UNIT % 64),
-        );
-        if word.get() & bit != 0 {
-            word.set(word.get() & !bit);
-            self.memory.mark(next_offset).store(0, Relaxed);
+    pub fn try_write_unit(&self, len: usize, fill: impl FnOnce(Dst<'_>)) -> bool {
+        let position = self.position.get();
+        if footprint(len) > UNIT || position >= self.clear_until.get() {
+            return false;
         }
-        let mark = u64::from(self.sequence.get()) << 32 | u64::from(PRESENT | low);
+        let offset = position as usize & (M::CAPACITY - UNIT);
+        let (mark, bytes) = (
+            self.memory.mark(offset),
+            self.memory.bytes(offset + MARK, len),
+        );
+        let value = self.advance(len as u32, position + UNIT as u64);
+        fill(bytes);
+        // Release: the record's bytes.
+        mark.store(value, Release);
+        true
+    }
+
+    /// Moves on to the next record, and returns the mark of this one.
+    #[inline(always)]
+    fn advance(&self, low: u32, next: u64) -> u64 {
+        self.position.set(next);
+        let sequence = self.sequence.replace(self.sequence.get().wrapping_add(1));
+        u64::from(sequence) << 32 | u64::from(PRESENT | low)
+    }
+
+    /// Marks a record that has covered `span` bytes. The one after it goes at `next`.
+    #[inline(always)]
+    fn publish(&self, low: u32, span: usize, next: u64) {
+        let position = self.position.get();
+        let (offset, unit) = (
+            position as usize % M::CAPACITY,
+            next as usize % M::CAPACITY / UNIT,
+        );
+        let mut littered = self.littered.borrow_mut();
+        set_bits(&mut littered, offset / UNIT + 1..(offset + span) / UNIT);
+        let (word, bit) = (&mut littered[unit / 64], unit % 64);
+        if *word >> bit & 1 != 0 {
+            *word &= !(1 << bit);
+            self.memory.mark(unit * UNIT).store(0, Relaxed);
+        }
         // Release: the record's bytes, and the cleared mark after them.
         self.memory
-            .mark(self.position.get() as usize % M::CAPACITY)
-            .store(mark, Release);
-        self.sequence.set(self.sequence.get().wrapping_add(1));
-        self.position.set(next);
-    }
-
-    #[inline]
-    fn litter(&self, bytes: std::ops::Range<usize>) {
-        let (mut unit, end) = (bytes.start / UNIT, bytes.end / UNIT);
-        while unit < end {
-            let count = (64 - unit % 64).min(end - unit);
-            let word = &self.littered[unit / 64];
-            word.set(word.get() | (u64::MAX >> (64 - count)) << (unit % 64));
-            unit += count;
+            .mark(offset)
+            .store(self.advance(low, next), Release);
+        let clear = (*word >> bit >> 1).trailing_zeros().min(63 - bit as u32);
+        self.clear_until.set(
+            self.horizon
+                .get()
+                .min(next + u64::from(clear) * UNIT as u64),
+        );
+        if position / MILESTONE != next / MILESTONE {
+            self.memory
+                .control()
+                .reached
+                .0
+                .store(next - next % MILESTONE, Relaxed);
         }
     }
 
@@ -293,6 +329,18 @@ impl<M: Memory> Reader<M> {
         self.sequence.get()
     }
 
+    /// Starts fetching the line this far past the next record's start.
+    #[inline(always)]
+    pub fn prefetch(&self, distance: usize) {
+        let offset = (self.position.get() as usize + distance) % M::CAPACITY;
+        prefetch_for_read(self.memory.bytes(offset, 0).as_ptr());
+    }
+
+    /// Whether the writer is known to be ahead, without a look at the lines that it is writing.
+    pub fn trails(&self) -> bool {
+        self.memory.control().reached.0.load(Relaxed) > self.position.get()
+    }
+
     /// The rest of the next record; empty if there is none. Fails if the writer broke the format.
     #[inline(always)]
     pub fn peek(&self) -> Result<Src<'_>> {
@@ -320,23 +368,29 @@ impl<M: Memory> Reader<M> {
             .as_src())
     }
 
-    /// The next record, if none of it is consumed and it is an ordinary one.
+    /// As `peek`, but with no store, and only for an ordinary record.
     #[inline(always)]
-    pub fn whole_record(&self) -> Option<Src<'_>> {
-        let len = self.arrived()? as usize;
-        let start = self.position.get() as usize % M::CAPACITY + MARK;
-        let is_ordinary = self.taken.get() == 0 && start + len <= M::CAPACITY - UNIT;
-        is_ordinary.then(
-            #[inline(always)]
-            || self.memory.bytes(start, len).as_src(),
-        )
+    pub fn ordinary_record(&self) -> Option<Src<'_>> {
+        let (len, taken) = (self.arrived()? as usize, self.taken.get() as usize);
+        let start = (self.position.get() as usize & (M::CAPACITY - UNIT)) + MARK;
+        if taken >= len || start + len > M::CAPACITY - UNIT {
+            return None;
+        }
+        Some(self.memory.bytes(start + taken, len - taken).as_src())
     }
 
-    /// Consumes the record that `whole_record` returned.
+    /// Consumes `count` of the `rest` bytes that `ordinary_record` returned.
     #[inline(always)]
-    pub fn pass_record(&self, len: usize) {
-        self.len.set(0);
-        self.advance(footprint(len));
+    pub fn pass(&self, count: usize, rest: usize) {
+        let taken = self.taken.get() as usize;
+        if count == rest {
+            self.len.set(0);
+            self.taken.set(0);
+            self.advance(footprint(taken + rest));
+        } else {
+            self.len.set((taken + rest) as u32);
+            self.taken.set((taken + count) as u32);
+        }
     }
 
     #[inline(always)]

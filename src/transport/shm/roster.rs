@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::pair::{FIRST_LAP, Pair, Pulling};
+use crate::sys::cell::Exclusive;
 use crate::transport::Notice;
 use crate::transport::reactor::Reactor;
 
@@ -31,7 +32,7 @@ pub struct Roster {
     pub attach: bool,
     slots: RefCell<Vec<Option<Rc<Pair>>>>,
     free_slots: RefCell<Vec<u32>>,
-    polled: RefCell<Vec<Rc<Pair>>>,
+    polled: Exclusive<Vec<Rc<Pair>>>,
     /// The slot that the next tick checks.
     patrol: Cell<usize>,
     grown: Cell<usize>,
@@ -116,7 +117,7 @@ impl Roster {
 
     #[inline(always)]
     pub fn poll(&self, notices: &mut Vec<Notice>) {
-        for pair in self.polled.borrow().iter() {
+        for pair in self.polled.borrow_mut().iter() {
             if (pair.alert.get() && pair.has_other_work()) || pair.reader.has_record() {
                 notices.push(Notice::Ready(pair.token.get()));
             }
@@ -125,7 +126,7 @@ impl Roster {
 
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        let Ok(polled) = self.polled.try_borrow() else {
+        let Some(polled) = self.polled.try_borrow_mut() else {
             return false;
         };
         for pair in polled.iter() {
@@ -138,7 +139,7 @@ impl Roster {
 
     /// Asks every peer to notify us of whatever we wait for. A parked ring has asked already.
     pub fn wish(&self) {
-        for pair in self.polled.borrow().iter() {
+        for pair in self.polled.borrow_mut().iter() {
             pair.reader.wish_for_news();
             if pair.blocked_at.get().is_some() {
                 pair.writer.wish_for_room();

@@ -11,7 +11,7 @@ use super::ring::{self, Control, Line};
 use crate::sys::mapping::{Mapping, Place};
 use crate::sys::span::Dst;
 
-pub const RING_CAPACITY: usize = 256 << 10;
+pub const RING_CAPACITY: usize = 1 << 20;
 const HEADER: usize = 4096;
 pub const SEGMENT_LEN: usize = HEADER + 2 * RING_CAPACITY;
 
