@@ -40,7 +40,7 @@ CTESTS_MEMCHECK := /(sizes_unexpected|truncation|cancel_posted|probe_with_remova
 	|dropped_descriptor|held_pieces|put_sizes|get_sizes_allocated|each_op_64|truncated_layouts \
 	|allocation_sizes|user_area|own_tag_requests|freed_early|chains|busy_am_handler|config_modify \
 	|two_contexts|force_close_rma|close_in_error_callback|kill_during_flush_close|half_filled_am \
-	|close_both_large|force_in_stream_recv_cs|reject_cs|destroy_with_pending|churn_workers)$$
+	|domains|close_both_large|force_in_stream_recv_cs|reject_cs|destroy_with_pending|churn_workers)$$
 
 .PHONY: ctests-build test-c test-valgrind test-netns demo
 

@@ -132,7 +132,7 @@ impl<'a> Dst<'a> {
         unsafe {
             if (8..=16).contains(&len) {
                 ends::<u64>(from, to, len);
-            } else {
+            } else if len > 0 {
                 copy(from, to, len);
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::loopback::Loopback;
 use super::pacing::{Duty, Pacing};
 use super::reactor::Reactor;
-use super::shm::Shm;
+use super::shm::{Follower, Shm};
 use super::tcp::Tcp;
 use super::verbs::Verbs;
 use super::{Address, Conn, Devices, Kind, Network, Notice, Path, Token, Transport};
@@ -116,13 +116,21 @@ impl Host {
         self.pacing.is_crowded()
     }
 
-    /// Counts as a `poll` if that would certainly find nothing and ask nobody.
+    /// Counts as a `poll` and as a `turn`, if a poll would certainly find nothing and ask nobody.
     #[inline(always)]
-    pub fn skip_idle_poll(&mut self) -> bool {
-        !matches!(&self.shm, Some(shm) if !shm.is_idle())
+    pub fn skip_idle_poll(&mut self, follower: Option<&Follower>, turn: &mut u32) -> bool {
+        let is_idle = !matches!(follower, Some(follower) if !follower.may_look())
+            && !matches!(&self.shm, Some(shm) if !shm.is_idle())
             && !matches!(&self.loopback, Some(loopback) if !loopback.is_idle())
             && self.verbs.is_none()
-            && self.pacing.skip()
+            && self.pacing.skip();
+        if is_idle {
+            *turn = turn.wrapping_add(1);
+            if let Some(follower) = follower {
+                follower.wait(*turn);
+            }
+        }
+        is_idle
     }
 
     /// Polls only the worker's connections to itself, and says whether they have anything.

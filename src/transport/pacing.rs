@@ -28,6 +28,8 @@ const SYSCALL_WEIGHT: u32 = 32;
 /// Empty calls before a yield: some 40 µs, or under 1 µs if other threads want this core.
 const PATIENCE: u32 = 8192;
 const PATIENCE_WHEN_CROWDED: u32 = 96;
+/// Each quick yield doubles the first of those, up to so many times.
+const MOST_DOUBLINGS: u8 = 3;
 /// A yield that took this long ran another thread.
 const SLOW_YIELD: Duration = Duration::from_micros(3);
 /// Quick yields in a row that show the core to be ours again.
@@ -71,6 +73,7 @@ pub struct Pacing {
     /// Weighted calls since anything had traffic, or since the last yield.
     idle: u32,
     crowded: u8,
+    doublings: u8,
 }
 
 impl Pacing {
@@ -170,12 +173,17 @@ impl Pacing {
             >= if self.is_crowded() {
                 PATIENCE_WHEN_CROWDED
             } else {
-                PATIENCE
+                PATIENCE << self.doublings
             }
         {
             let start = clock::now();
             rustix::thread::sched_yield();
             let slow = clock::now() - start > SLOW_YIELD;
+            self.doublings = if slow || self.is_crowded() {
+                0
+            } else {
+                MOST_DOUBLINGS.min(self.doublings + 1)
+            };
             self.crowded = if slow {
                 CALM_YIELDS
             } else {

@@ -14,6 +14,7 @@ use super::wire::{HEAD, Head, MESSAGE, Piece, Wire};
 use crate::error::{Error, Result};
 use crate::sys::cpu::AtomicOp;
 use crate::sys::span::{Dst, Src};
+use crate::transport::shm::Express;
 use crate::transport::{Access, Kind, Operation, Outcome, Step, Target};
 
 // The kinds of frame besides `MESSAGE`, each with its words.
@@ -183,6 +184,11 @@ impl<T> Link<T> {
             || !self.unfinished.is_empty()
             || !self.flushes.is_empty()
             || !self.ended.is_empty()
+    }
+
+    /// As `Wire::rings`.
+    pub fn rings(&self) -> Option<&Express> {
+        self.wire.rings().filter(|_| self.body.is_none())
     }
 
     pub fn has_unfinished(&self) -> bool {

@@ -9,6 +9,7 @@ use super::key::GET;
 use super::regions::Claim;
 use crate::error::{Error, Result};
 use crate::sys::span::Src;
+use crate::transport::shm::Express;
 use crate::transport::{Conn, Kind};
 
 pub const HEAD: usize = 8;
@@ -33,7 +34,7 @@ impl Head {
     }
 
     #[inline(always)]
-    fn parse(bytes: [u8; HEAD]) -> Self {
+    pub fn parse(bytes: [u8; HEAD]) -> Self {
         let word = u64::from_le_bytes(bytes);
         Self {
             kind: word as u8,
@@ -183,6 +184,14 @@ impl Wire {
         }
         let head = self.gather()?;
         Ok(head.map(|head| view(head, self.partial[HEAD..][..head.len].into())))
+    }
+
+    /// The connection's rings, if it has any and stands between two frames.
+    pub fn rings(&self) -> Option<&Express> {
+        match &self.conn {
+            Conn::Shm(conn) if self.filled == 0 && self.lent == 0 => Some(conn.rings()),
+            _ => None,
+        }
     }
 
     #[inline(always)]

@@ -3,36 +3,19 @@
 //! The general paths grant these shortcuts when they find a link with nothing pending, and anything
 //! that could change that takes them back. When one declines, nothing has happened.
 
-use std::time::Duration;
-
 use super::{Completion, Envelope, Receive, Ticket, Token, Worker};
 use crate::endpoint::{ChannelId, EndpointId, LinkId};
 use crate::proto::Protocol;
 use crate::proto::wire::{self, AmWord, Header};
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
-use crate::transport::shm::Express;
+use crate::transport::shm::{Express, Follower};
 use crate::transport::{Conn, Host, Kind, Network};
 
-/// The most messages that stand in for one progress call, and the most such calls in a row.
-const EXPRESS_BATCH: u32 = 64;
-const EXPRESS_STREAK: u32 = 32;
-/// After so many at once, it is worth asking how far ahead their writer is.
-const LONG_BATCH: u32 = 16;
 /// The most messages that receives take from a ring before the next progress call.
 const BACKLOG: u32 = 512;
-/// Messages that are at most so many empty progress calls apart are a stream.
-const CLOSE_TURNS: u32 = 16;
-/// A stream ends after so many empty progress calls.
-const LONGEST_GAP: u32 = 64;
-/// How far a stream's reader stays behind: a little at first, and more for each message so far, which
-/// keeps the wait a small part of the stream's own time.
-const FIRST_LAG: Duration = Duration::from_nanos(300);
-const LAG_PER_MESSAGE: Duration = Duration::from_nanos(4);
-const LONGEST_LAG: Duration = Duration::from_micros(4);
-/// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
-/// where taking the polled line back from its writer too soon costs more than a pause does.
-const PAUSED_TURNS: std::ops::Range<u32> = 32..128;
+/// The most of a message that is fetched before its receive is found.
+const READ_AHEAD: usize = 1 << 10;
 
 /// A receive that has succeeded. Unlike a `Completion`, it passes in registers.
 #[derive(Clone, Copy, Debug)]
@@ -44,32 +27,9 @@ pub struct Received {
 
 /// The link that was read last, if it is shared memory and stands between two frames.
 pub(super) struct Favourite {
-    rings: Express,
+    pub follower: Follower,
     pub link: LinkId,
-    channel: ChannelId,
-    /// As of its last express turn: the records we had written to it, and the worker's turn.
-    written: u32,
-    turn: u32,
-    /// Other turns between its last two, and how many it has had with none between.
-    gap: u32,
-    streak: u32,
-    /// The records we had read when its present stream began.
-    run_start: u32,
-}
-
-impl Favourite {
-    pub fn new(rings: Express, link: LinkId, channel: ChannelId) -> Self {
-        Self {
-            run_start: rings.records_read(),
-            rings,
-            link,
-            channel,
-            written: 0,
-            turn: 0,
-            gap: 0,
-            streak: 0,
-        }
-    }
+    pub channel: ChannelId,
 }
 
 /// A whole frame in a ring.
@@ -222,7 +182,7 @@ impl<N: Network> Worker<N> {
         self.proto.stats.sent(Kind::Shm, envelope.counts_as(), len);
         // Express sends are not counted in `posted`, which a probe compares.
         if limit >= Express::LIMIT && !channel.is_probing() {
-            self.proto.endpoints[id].express = Some(conn.express());
+            self.proto.endpoints[id].express = Some(conn.rings().clone());
         }
         true
     }
@@ -230,72 +190,29 @@ impl<N: Network> Worker<N> {
     /// How many messages the `express_` methods may take in place of this progress call.
     #[inline(always)]
     pub fn express_quota(&mut self) -> u32 {
-        if self.should_lag {
-            self.lag();
-        }
-        let Some(favourite) = self.favourite.as_mut().filter(|it| it.rings.has_record()) else {
+        let Some(favourite) = &mut self.favourite else {
             return 0;
         };
-        let written = favourite.rings.records_written();
-        let is_dialogue = std::mem::replace(&mut favourite.written, written) != written;
-        if is_dialogue {
-            favourite.rings.expect_dialogue();
+        let quota = favourite.follower.quota(self.turn, READ_AHEAD);
+        if quota > 0 {
+            self.armed = false;
+            self.net.note_traffic();
         }
-        favourite.gap = self
-            .turn
-            .wrapping_sub(std::mem::replace(&mut favourite.turn, self.turn));
-        if is_dialogue || favourite.gap > LONGEST_GAP {
-            favourite.run_start = favourite.rings.records_read();
-        }
-        favourite.streak = if favourite.gap == 0 {
-            favourite.streak + 1
-        } else {
-            0
-        };
-        self.armed = false;
-        match favourite.streak {
-            // The other links have their turn.
-            EXPRESS_STREAK.. => 0,
-            // Looking for a second message could miss the cache, ahead of the answer to the first.
-            _ if is_dialogue => 1,
-            _ => EXPRESS_BATCH,
-        }
+        quota
     }
 
     /// The `express_` methods have taken `count` messages of a stream.
     ///
     /// If messages have outrun their receives, they wait in the ring, where later receives find them
-    /// as they would unexpected ones, with one copy fewer.
-    ///
-    /// A reader on its writer's heels takes each cache line from it while it is still being filled,
-    /// which slows both severalfold. So one that keeps catching up with a stream, and has nothing to
-    /// say in return, lets the writer get ahead before it looks again.
+    /// as they would unexpected ones, with one copy fewer. Only then may a receive look there, since
+    /// a program that never has unexpected messages may count on getting a request.
     #[inline(always)]
     pub fn end_express(&mut self, count: u32) {
-        let Some(favourite) = &self.favourite else {
-            return;
-        };
-        if !favourite.rings.has_record() || count >= LONG_BATCH && !favourite.rings.trails() {
-            self.should_lag = favourite.gap <= CLOSE_TURNS;
-        } else if !self.proto.has_receives() {
-            self.backlog = BACKLOG;
-        }
-    }
-
-    #[cold]
-    fn lag(&mut self) {
-        self.should_lag = false;
-        if let Some(favourite) = &self.favourite
-            && favourite.rings.records_written() == favourite.written
+        if let Some(favourite) = &mut self.favourite
+            && favourite.follower.end_batch(count)
+            && !self.proto.has_receives()
         {
-            let run = favourite
-                .rings
-                .records_read()
-                .wrapping_sub(favourite.run_start);
-            let end = self.net.now() + LONGEST_LAG.min(FIRST_LAG + LAG_PER_MESSAGE * run);
-            while self.net.now() < end {
-                std::hint::spin_loop();
-            }
+            self.backlog = BACKLOG;
         }
     }
 
@@ -319,7 +236,7 @@ impl<N: Network> Worker<N> {
         proto: &Protocol,
         kind: wire::Kind,
     ) -> Option<Frame<'a>> {
-        let rings = &favourite.as_ref()?.rings;
+        let rings = &favourite.as_ref()?.follower.rings;
         let record = rings.record()?;
         let (front, word) = wire::split_short(record.first()?);
         let (len, rest) = ((front >> 32) as usize, record.skip(wire::SHORT));
@@ -349,8 +266,9 @@ impl<N: Network> Worker<N> {
         &mut self,
         may_keep: bool,
         count: &mut u32,
+        quota: u32,
     ) -> Option<(Token, Completion, Option<Buf>)> {
-        while *count < EXPRESS_BATCH {
+        while *count < quota {
             let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
             let (tag, data) = (frame.word, frame.body);
             let (length, mut spare) = (data.len(), self.proto.pool.get(data.len())?);
@@ -454,18 +372,10 @@ impl Worker<Host> {
     /// Stands in for a progress call that would find nothing, if this is one. It calls nothing.
     #[inline(always)]
     pub fn skip_idle_turn(&mut self) -> bool {
-        let is_idle = !self.should_lag && !self.has_work() && self.net.skip_idle_poll();
-        if is_idle {
-            self.turn = self.turn.wrapping_add(1);
-
-            if self
-                .favourite
-                .as_ref()
-                .is_some_and(|it| PAUSED_TURNS.contains(&self.turn.wrapping_sub(it.turn)))
-            {
-                std::hint::spin_loop();
-            }
+        if self.has_work() {
+            return false;
         }
-        is_idle
+        let follower = self.favourite.as_ref().map(|it| &it.follower);
+        self.net.skip_idle_poll(follower, &mut self.turn)
     }
 }

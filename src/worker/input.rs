@@ -7,6 +7,7 @@ use crate::endpoint::link::Stage;
 use crate::error::Error;
 use crate::proto::wire::{self, Header, Kind};
 use crate::proto::{LinkFrame, Protocol};
+use crate::transport::shm::Follower;
 use crate::transport::{self, Conn, Network};
 
 /// How much one link is read in one progress call: frames or pieces, and bytes.
@@ -80,7 +81,11 @@ impl<N: Network> Worker<N> {
             if let (Some(Conn::Shm(conn)), true) = (&wire.link.conn, moved) {
                 let is_plain = wire.body.is_none() && wire.decoder.is_empty() && !on_rail;
                 if !is_plain || self.favourite.as_ref().is_none_or(|it| it.link != id) {
-                    self.favourite = is_plain.then(|| Favourite::new(conn.express(), id, channel));
+                    self.favourite = is_plain.then(|| Favourite {
+                        follower: Follower::new(conn.rings().clone()),
+                        link: id,
+                        channel,
+                    });
                 }
             }
             self.proto

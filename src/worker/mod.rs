@@ -57,7 +57,6 @@ pub struct Worker<N = Host> {
     proto: Protocol,
     favourite: Option<express::Favourite>,
     /// See `end_express`.
-    should_lag: bool,
     backlog: u32,
     notices: Vec<Notice>,
     /// Links to look at in the next progress call, though no notice may name them.
@@ -149,7 +148,6 @@ impl<N: Network> Worker<N> {
             wires: SlotMap::default(),
             proto: Protocol::new(regions, stats),
             favourite: None,
-            should_lag: false,
             backlog: 0,
             notices: Vec::new(),
             again: Vec::new(),

@@ -69,7 +69,7 @@ impl WorkerHandle {
         let mut may_keep = count == 0;
         while count < quota {
             let Some((token, mut completion, packed)) =
-                self.core().express_other(may_keep, &mut count)
+                self.core().express_other(may_keep, &mut count, quota)
             else {
                 break;
             };

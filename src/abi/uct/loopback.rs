@@ -21,7 +21,7 @@ struct Iface {
 
 /// On the stack, since a handler may send in its turn.
 #[repr(align(64))]
-struct Space([MaybeUninit<u8>; MAX_MESSAGE]);
+struct Space<const N: usize>([MaybeUninit<u8>; N]);
 
 pub const OPS: uct_iface_ops = direct::with_operations::<false>(uct_iface_ops {
     ep_am_short: am_short,
@@ -103,14 +103,14 @@ unsafe extern "C" fn ep_destroy(ep: uct_ep_h) {
 
 /// Hands the handler what `fill` writes, which is at most `len` bytes.
 #[inline(always)]
-unsafe fn send(
+unsafe fn send<const N: usize>(
     ep: uct_ep_h,
     id: u8,
     len: usize,
     fill: impl FnOnce(Dst<'_>) -> usize,
 ) -> Result<usize> {
-    check_message(id, len, MAX_MESSAGE)?;
-    let mut space = Space([MaybeUninit::uninit(); MAX_MESSAGE]);
+    check_message(id, len, N)?;
+    let mut space = Space([MaybeUninit::uninit(); N]);
     let space = Dst::from(&mut space.0[..]);
     let len = fill(space);
     // SAFETY: the endpoint's interface is open.
@@ -125,13 +125,31 @@ unsafe extern "C" fn am_short(
     payload: *const c_void,
     length: c_uint,
 ) -> ucs_status_t {
-    // SAFETY: the endpoint and the payload are the caller's.
+    #[inline(never)]
+    unsafe extern "C" fn within<const N: usize>(
+        ep: uct_ep_h,
+        id: u8,
+        header: u64,
+        payload: *const c_void,
+        length: c_uint,
+    ) -> ucs_status_t {
+        // SAFETY: the endpoint and the payload are the caller's.
+        unsafe {
+            let payload = source(payload, length as usize);
+            let fill = |to: Dst<'_>| {
+                to.write_first(header.to_ne_bytes());
+                8 + to.skip(8).copy_from(payload)
+            };
+            send::<N>(ep, id, 8 + payload.len(), fill).map(drop).into()
+        }
+    }
+    // SAFETY: the conditions are the same.
     unsafe {
-        let payload = source(payload, length as usize);
-        let fill = |to: Dst<'_>| {
-            to.copy_from(header.to_ne_bytes()[..].into()) + to.skip(8).copy_from(payload)
-        };
-        send(ep, id, 8 + payload.len(), fill).map(drop).into()
+        // A large frame must be probed page by page.
+        match length {
+            ..=120 => within::<128>(ep, id, header, payload, length),
+            _ => within::<MAX_MESSAGE>(ep, id, header, payload, length),
+        }
     }
 }
 
@@ -144,7 +162,7 @@ unsafe extern "C" fn am_short_iov(
     // SAFETY: the endpoint and the pieces are the caller's.
     unsafe {
         let sent = pieces(iov, count, MAX_IOV).and_then(|(pieces, total)| {
-            send(ep, id, total, |to| {
+            send::<MAX_MESSAGE>(ep, id, total, |to| {
                 pieces.fold(0, |at, it| at + to.skip(at).copy_from(it.as_src()))
             })
         });
@@ -161,7 +179,7 @@ unsafe extern "C" fn am_bcopy(
 ) -> isize {
     // SAFETY: the endpoint and the callback are the caller's.
     length_status(unsafe {
-        send(ep, id, 0, |to| {
+        send::<MAX_MESSAGE>(ep, id, 0, |to| {
             pack.map_or(0, |pack| pack(to.as_ptr().cast(), arg))
         })
     })

@@ -3,7 +3,6 @@
 //! The queue that `uct_worker_progress` walks holds one entry, `dispatch`, and then zeros. It never
 //! changes, so any thread may register a callback, and it suits the wider entries of older headers.
 
-use std::cell::RefCell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -18,6 +17,7 @@ use crate::abi::ucs::async_context::ucs_async_context_t;
 use crate::abi::ucs::status::ucs_status_t;
 use crate::abi::ucs::types::ucs_thread_mode_t;
 use crate::error::Result;
+use crate::sys::cell::Exclusive;
 
 /// From `callbackq_compat.h`.
 const ONESHOT: c_uint = 1 << 1;
@@ -28,7 +28,7 @@ pub(super) type Progress = unsafe extern "C" fn(uct_iface_h) -> c_uint;
 pub(super) struct Worker {
     head: uct_worker,
     /// Interfaces and connection managers.
-    sources: RefCell<Vec<(Progress, uct_iface_h)>>,
+    sources: Exclusive<Vec<(Progress, uct_iface_h)>>,
     /// Whether `registered` has any, which is cheaper to ask.
     has_callbacks: AtomicBool,
     registered: Mutex<Registered>,
@@ -101,7 +101,7 @@ impl Worker {
 unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
     // SAFETY: the argument is the worker whose queue this is.
     let worker = unsafe { Worker::of(worker.cast()) };
-    let source = |index: usize| worker.sources.borrow().get(index).copied();
+    let source = |index: usize| worker.sources.borrow_mut().get(index).copied();
     let (mut count, mut index) = (0, 0);
     while let Some((progress, iface)) = source(index) {
         // SAFETY: a source leaves the list when it is closed.
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn uct_worker_create(
                 priv_: null_mut(),
             },
         },
-        sources: RefCell::default(),
+        sources: Exclusive::default(),
         has_callbacks: AtomicBool::new(false),
         registered: Mutex::default(),
         is_multi: mode == ucs_thread_mode_t::UCS_THREAD_MODE_MULTI as c_int,

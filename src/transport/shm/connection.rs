@@ -55,8 +55,9 @@ impl ShmConnection {
             && self.rings.try_write(head, parts)
     }
 
-    pub fn express(&self) -> Express {
-        self.rings.clone()
+    #[inline(always)]
+    pub fn rings(&self) -> &Express {
+        &self.rings
     }
 
     /// Space for one record of at most `len` bytes, for a writer that fills it in place and then
@@ -73,7 +74,7 @@ impl ShmConnection {
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
         self.rings.0.writer.write(len, |_| {});
-        self.rings.0.notify_if_wished();
+        self.rings.0.after_write(len);
     }
 
     #[inline(never)]

@@ -8,9 +8,6 @@ use super::ring;
 use crate::sys::cpu::LINE;
 use crate::sys::span::{Dst, Src};
 
-/// The most of a record that is fetched before its receive is found.
-const READ_AHEAD: usize = 1 << 10;
-
 /// It keeps the connection's socket open, so it must be dropped with the connection.
 #[derive(Clone)]
 pub struct Express(pub(super) Rc<Pair>);
@@ -100,18 +97,26 @@ impl Express {
         self.0.reader.sequence()
     }
 
-    /// A record has come that is likely to be answered. Starts fetching the rest of it, and taking
-    /// the line of our answer from the peer, which is polling it.
+    /// Starts taking the line of our next record from the peer, which is polling it.
     #[inline(always)]
-    pub fn expect_dialogue(&self) {
+    pub fn prepare_to_write(&self) {
         self.0.writer.prefetch(0);
+    }
 
-        let len = self.record().map_or(0, Src::len).min(READ_AHEAD);
+    /// Starts fetching the first `len` bytes of the next record.
+    #[inline(always)]
+    pub fn prepare_to_read(&self, len: usize) {
         if len > ring::UNIT - ring::MARK {
             (LINE..len + LINE)
                 .step_by(LINE)
                 .for_each(|distance| self.0.reader.prefetch(distance));
         }
+    }
+
+    /// The length that the next record claims, if it has come.
+    #[inline(always)]
+    pub fn arrived(&self) -> Option<u32> {
+        self.0.reader.arrived()
     }
 
     /// Whether the writer is known to be ahead.

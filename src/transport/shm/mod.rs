@@ -9,12 +9,15 @@ mod bell;
 mod connection;
 mod copy;
 mod express;
+mod follower;
 mod pair;
 mod pen;
 mod ring;
 mod roster;
 mod segment;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -28,6 +31,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix};
 use self::bell::Bell;
 pub use self::connection::ShmConnection;
 pub use self::express::Express;
+pub use self::follower::Follower;
 use self::pair::{ACCEPTOR, DIALER, Pair, Stage};
 use self::roster::Roster;
 use self::segment::{Header, Layout, Shared};

@@ -308,7 +308,7 @@ impl<M: Memory> Reader<M> {
 
     /// The low half of the awaited mark, if it has come.
     #[inline(always)]
-    fn arrived(&self) -> Option<u32> {
+    pub fn arrived(&self) -> Option<u32> {
         // Acquire: the record's bytes.
         let mark = self
             .memory

@@ -137,7 +137,7 @@ impl ring::Memory for RingMemory {
 
     #[inline(always)]
     fn bytes(&self, offset: usize, len: usize) -> Dst<'_> {
-        assert!(offset.saturating_add(len) <= RING_CAPACITY);
+        assert!(offset <= RING_CAPACITY && len <= RING_CAPACITY - offset);
         // SAFETY: the range lies in the ring, which we keep mapped.
         unsafe { Dst::from_raw(self.bytes.as_ptr().add(offset), len) }
     }

@@ -9,6 +9,9 @@ use crate::memory::{End, ring};
 use crate::ring::{Reader, Writer};
 
 fn try_write(writer: &Writer<End>, record: &[u8]) -> bool {
+    if writer.try_write_unit(record.len(), |space| _ = space.copy_from(record.into())) {
+        return true;
+    }
     let fits = writer.has_room(record.len()) || writer.make_room(record.len(), || false);
     if fits {
         writer.write(record.len(), |space| _ = space.copy_from(record.into()));

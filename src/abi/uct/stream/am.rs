@@ -51,27 +51,52 @@ fn send(ep: &Ep, iface: &Iface, id: u8, len: usize, parts: &[Src<'_>]) -> Result
     })
 }
 
+#[inline(always)]
+fn short_head(id: u8, header: u64, payload: Src<'_>) -> [u8; HEAD + 8] {
+    let words = [message_head(id, 8 + payload.len()), header.to_ne_bytes()];
+    *words.as_flattened().first_chunk().expect("two words")
+}
+
 pub unsafe extern "C" fn short(
-    ep: uct_ep_h,
+    handle: uct_ep_h,
     id: u8,
     header: u64,
     payload: *const c_void,
     length: c_uint,
 ) -> ucs_status_t {
     // SAFETY: the handle is one of these endpoints, and the payload is the caller's.
+    unsafe {
+        let ((ep, iface), data) = (Ep::of(handle), source(payload, length as usize));
+        if usize::from(id) < UCT_AM_ID_MAX
+            && !ep.is_held()
+            && let Some(mut engine) = iface.engine.try_borrow_mut()
+            && engine.send_word(ep.id, short_head(id, header, data), data)
+        {
+            return ucs_status_t::UCS_OK;
+        }
+        short_of_any_length(handle, id, header, payload, length)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn short_of_any_length(
+    ep: uct_ep_h,
+    id: u8,
+    header: u64,
+    payload: *const c_void,
+    length: c_uint,
+) -> ucs_status_t {
+    // SAFETY: as in `short`.
     let ((ep, iface), payload) = unsafe { (Ep::of(ep), source(payload, length as usize)) };
-    let (header, len) = (header.to_ne_bytes(), 8 + payload.len());
     let attempt = || {
+        let (head, len) = (short_head(id, header, payload), 8 + payload.len());
         check_message(id, len, MAX_COPIED)?;
         ep.check_turn(iface)?;
-        let mut head = [0; HEAD + 8];
-        head[..HEAD].copy_from_slice(&message_head(id, len));
-        head[HEAD..].copy_from_slice(&header);
         let write = |conn: &mut Conn| conn.try_write(head, [payload, Src::EMPTY]);
         if iface.with(|engine| engine.open_conn(ep.id).is_some_and(write)) {
             return Ok(());
         }
-        send(ep, iface, id, len, &[header[..].into(), payload])
+        send(ep, iface, id, len, &[head[HEAD..].into(), payload])
     };
     attempt().into()
 }

@@ -36,6 +36,12 @@ impl Ep {
         Rc::as_ptr(this).cast_mut().cast()
     }
 
+    /// Whether pending requests must go first.
+    #[inline(always)]
+    pub(super) fn is_held(&self) -> bool {
+        self.held.get()
+    }
+
     /// Fails if pending requests must go first.
     #[inline(always)]
     pub(super) fn check_turn(&self, iface: &Iface) -> Result {

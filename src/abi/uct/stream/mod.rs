@@ -8,7 +8,7 @@ mod ep;
 mod progress;
 mod rma;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
@@ -23,6 +23,7 @@ use super::worker::Worker;
 use super::{MAX_IOV, deliver, direct, refused};
 use crate::abi::ucs::status::ucs_status_t;
 use crate::error::{Error, Result};
+use crate::sys::cell::Exclusive;
 use crate::sys::heap::Buf;
 use crate::sys::span::Dst;
 use crate::transport::{Address, Devices, Kind, Network, Notice};
@@ -40,9 +41,9 @@ const LINGER: Duration = Duration::from_secs(1);
 #[repr(C)]
 struct Iface {
     base: Base,
-    engine: RefCell<Engine>,
+    engine: Exclusive<Engine>,
     /// Borrowed for the whole of a progress call, so that a nested one does nothing.
-    notices: RefCell<Vec<Notice>>,
+    notices: Exclusive<Vec<Notice>>,
     /// The last progress call handled a message.
     in_burst: Cell<bool>,
     closed: Cell<bool>,
@@ -104,8 +105,8 @@ pub fn open(
     let iface = Iface {
         speed: own_paths.first().map_or(0, |path| path.bandwidth),
         base,
-        engine: RefCell::new(engine),
-        notices: RefCell::default(),
+        engine: engine.into(),
+        notices: Exclusive::default(),
         in_burst: Cell::new(false),
         closed: Cell::new(false),
         enabled: Cell::new(0),
@@ -297,7 +298,7 @@ unsafe extern "C" fn event_fd(iface: uct_iface_h, place: *mut c_int) -> ucs_stat
 unsafe extern "C" fn arm(iface: uct_iface_h, _events: c_uint) -> ucs_status_t {
     // SAFETY: the handle is one of these interfaces.
     let iface = unsafe { Iface::of(iface) };
-    let Ok(mut notices) = iface.notices.try_borrow_mut() else {
+    let Some(mut notices) = iface.notices.try_borrow_mut() else {
         return Error::Busy.into();
     };
     iface.with(|engine| engine.arm(&mut notices));

@@ -15,29 +15,57 @@ use crate::uct::{Event, LinkId};
 const BURST: c_uint = 64;
 
 pub unsafe extern "C" fn progress(handle: uct_iface_h) -> c_uint {
-    // SAFETY: the handle is one of these interfaces.
-    let iface = unsafe { Iface::of(handle) };
-    {
-        let Ok(mut notices) = iface.notices.try_borrow_mut() else {
+    #[inline(never)]
+    unsafe fn work(handle: uct_iface_h) -> c_uint {
+        // SAFETY: the handle is a counted reference. A second one outlasts a callback that closes it.
+        let iface = unsafe {
+            Rc::increment_strong_count(handle.cast::<Iface>());
+            Rc::from_raw(handle.cast::<Iface>())
+        };
+        let Some(mut notices) = iface.notices.try_borrow_mut() else {
             return 0;
         };
-        iface.with(|engine| engine.poll(&mut notices));
-        if notices.is_empty() {
-            iface.in_burst.set(false);
-            return 0;
+        match iface.serve_express() {
+            0 => iface.serve_all(&mut notices),
+            count => count,
         }
     }
-    // SAFETY: the handle is a counted reference. A second one outlasts a callback that closes it.
-    let iface = unsafe {
-        Rc::increment_strong_count(handle.cast::<Iface>());
-        Rc::from_raw(handle.cast::<Iface>())
-    };
-    iface.serve_all()
+    // SAFETY: the handle is one of these interfaces.
+    unsafe {
+        if let Some(mut engine) = Iface::of(handle).engine.try_borrow_mut()
+            && engine.skip_idle_turn()
+        {
+            return 0;
+        }
+        work(handle)
+    }
 }
 
 impl Iface {
+    #[inline(always)]
+    fn serve_express(&self) -> c_uint {
+        let (quota, mut count) = (self.engine.borrow_mut().express_quota(), 0);
+        while count < quota && !self.closed.get() {
+            let Some(lent @ (message, _)) = self.engine.borrow_mut().lend_message() else {
+                break;
+            };
+            // SAFETY: the engine keeps the bytes in place until the message is passed.
+            unsafe {
+                self.base
+                    .handle(message.id, Src::from_raw(message.data, message.len))
+            };
+            self.engine.borrow_mut().pass_message(lent);
+            count += 1;
+        }
+        if count > 0 {
+            self.engine.borrow_mut().end_express(count, quota);
+        }
+        count
+    }
+
     #[inline(never)]
-    fn serve_all(&self) -> c_uint {
+    fn serve_all(&self, notices: &mut Vec<Notice>) -> c_uint {
+        self.with(|engine| engine.poll(notices));
         // Looking behind a lone message in shared memory costs a cache miss, which would delay
         // the answer to it. That look is left for the next call.
         let budget = if self.in_burst.get() || self.base.tl.is_network() {
@@ -45,10 +73,10 @@ impl Iface {
         } else {
             1
         };
-        let mut count = 0;
-        for notice in self.notices.borrow_mut().drain(..) {
-            count += self.serve(notice, budget);
-        }
+        let count = notices
+            .drain(..)
+            .map(|notice| self.serve(notice, budget))
+            .sum();
         self.in_burst.set(count > 0);
         count
     }

@@ -7,16 +7,19 @@
 //! A progress call is `poll`, and then for each notice `visit`, `receive` until it gives nothing,
 //! `finish`, and `next_event` until it gives nothing.
 
+mod express;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use slotmap::{Key, KeyData, SlotMap};
 
-use super::link::{Input, Link, Message, Request};
-use super::wire::Wire;
 use crate::error::{Error, Result};
+use crate::transport::shm::Follower;
 use crate::transport::{Address, Conn, Devices, Host, Network, Notice, Outcome, Target};
+use crate::uct::link::{Input, Link, Message, Request};
+use crate::uct::wire::Wire;
 
 slotmap::new_key_type! {
     /// Names an endpoint, or a connection that a peer made.
@@ -71,6 +74,10 @@ pub struct Engine<E, T> {
     retired: Option<Box<Wire>>,
     /// Something has happened since the last `arm`, so the next one makes new wishes.
     stirred: bool,
+    /// The link that was read last, if it is shared memory and stands between two frames.
+    favourite: Option<(LinkId, Follower)>,
+    /// Counts polls.
+    turn: u32,
 }
 
 /// A link, taken out of its engine so that a callback can write into its connection's buffer.
@@ -122,6 +129,8 @@ impl<E: Clone, T> Engine<E, T> {
             lending: None,
             retired: None,
             stirred: true,
+            favourite: None,
+            turn: 0,
         })
     }
 
@@ -177,7 +186,9 @@ impl<E: Clone, T> Engine<E, T> {
         match &slot.link {
             Some(link) if !link.has_unfinished() => {
                 slot.stage = Stage::Closing;
-                if self.lending != Some(id) {
+                if self.lending == Some(id) {
+                    self.defer(id);
+                } else {
                     self.advance(id);
                 }
             }
@@ -196,6 +207,7 @@ impl<E: Clone, T> Engine<E, T> {
     /// message a handler is looking at is left alone, but for its output.
     pub fn drain_quietly(&mut self) {
         let mut notices = Vec::new();
+        self.favourite = None;
         self.host.poll_all(&mut notices);
         let closing = self
             .slots
@@ -370,6 +382,7 @@ impl<E: Clone, T> Engine<E, T> {
 
     #[inline(always)]
     pub fn poll(&mut self, notices: &mut Vec<Notice>) {
+        self.turn = self.turn.wrapping_add(1);
         self.host.poll(notices);
         if !self.deferred.is_empty() {
             self.announce_deferred(notices);
@@ -465,6 +478,10 @@ impl<E: Clone, T> Engine<E, T> {
             && let Some(link) = &mut slot.link
         {
             link.wire.release();
+            match link.rings().filter(|_| matches!(slot.stage, Stage::Open)) {
+                Some(_) if self.favourite.as_ref().is_some_and(|it| it.0 == id) => {}
+                rings => self.favourite = rings.map(|rings| (id, Follower::new(rings.clone()))),
+            }
             if link.is_waiting() || slot.blocked || matches!(slot.stage, Stage::Closing) {
                 self.advance(id);
             }
@@ -504,6 +521,7 @@ impl<E: Clone, T> Engine<E, T> {
 
     /// Drops the connection, and fails all that waited for it.
     fn end(&mut self, id: LinkId, error: Error) {
+        self.favourite.take_if(|it| it.0 == id);
         // The events that follow need a visit.
         self.defer(id);
         let slot = &mut self.slots[id];
