@@ -69,6 +69,8 @@ impl Remote {
 /// `send_at_once` is to `send`.
 #[inline(always)]
 unsafe fn access_at_once(ep: ucp_ep_h, rkey: ucp_rkey_h, address: u64, kind: RmaKind) -> bool {
+    // It holds only the program's memory, and code to drop it would put it on the stack.
+    let kind = std::mem::ManuallyDrop::new(kind);
     // SAFETY: the endpoint is ours, and so is the key unless it is null.
     let (Some((worker, id)), Some(key)) =
         (unsafe { (unlocked_endpoint(ep), rkey.cast::<RemoteKey>().as_ref()) })
@@ -327,19 +329,18 @@ pub unsafe extern "C" fn ucp_get_nbx(
     unsafe { get(ep, buffer, count, remote_addr, rkey, Params::new(param)) }
 }
 
+/// The operation, its width and the place of its reply, or what is wrong with them.
 #[inline(always)]
 unsafe fn atomic(
     opcode: u32,
     operand: *const c_void,
     count: usize,
     params: Params,
-) -> Result<RmaKind> {
+) -> std::result::Result<(AtomicOp, usize, Option<Dst<'static>>), &'static str> {
     use ucp_atomic_op_t::*;
-    let width = params
-        .element_size()
-        .filter(|width| matches!(width, 4 | 8) && count == 1);
-    let width =
-        width.ok_or_else(|| invalid("an atomic takes one contiguous element of 4 or 8 bytes"))?;
+    let (Some(width @ (4 | 8)), 1) = (params.element_size(), count) else {
+        return Err("takes one contiguous element of 4 or 8 bytes");
+    };
     // SAFETY: the operand and the reply buffer are words of that width.
     let read = |word: *const c_void| unsafe {
         if width == 8 {
@@ -360,14 +361,10 @@ unsafe fn atomic(
             expected: value,
             new: read(reply),
         },
-        _ => {
-            return Err(invalid(format_args!(
-                "atomic operation {opcode} is unknown, or needs a reply buffer"
-            )));
-        }
+        _ => return Err("is unknown, or needs a reply buffer"),
     };
     // SAFETY: the reply buffer lasts until the request completes.
-    Ok(RmaKind::Atomic(
+    Ok((
         op,
         width,
         reply.map(|reply| unsafe { Dst::from_raw(reply.cast(), width) }),
@@ -389,33 +386,49 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    let remote = Remote {
-        address: remote_addr,
-        key: rkey.cast(),
-    };
+    #[inline(never)]
+    unsafe extern "C" fn slowly(
+        ep: ucp_ep_h,
+        opcode: u32,
+        buffer: *const c_void,
+        count: usize,
+        address: u64,
+        rkey: ucp_rkey_h,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        let remote = Remote {
+            address,
+            key: rkey.cast(),
+        };
+        // SAFETY: the arguments are as documented.
+        unsafe {
+            let params = Params::new(param);
+            let (op, width, reply) = match atomic(opcode, buffer, count, params) {
+                Ok(parts) => parts,
+                Err(why) => {
+                    return ucs_status_t::from(invalid(format_args!(
+                        "atomic operation {opcode} {why}"
+                    )))
+                    .into_ptr();
+                }
+            };
+            let kind = || RmaKind::Atomic(op, width, reply);
+            start(ep, remote, params, Some(kind()), |worker, id, request| {
+                remote.access(worker, id, kind(), request, params)
+            })
+        }
+    }
     // SAFETY: the arguments are as documented.
     unsafe {
-        let params = Params::new(param);
-        match atomic(number(opcode), buffer, count, params) {
-            Ok(RmaKind::Atomic(op, width, reply))
-                if !params.wants_request()
-                    && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply)) =>
-            {
-                std::ptr::null_mut()
-            }
-            Ok(kind @ RmaKind::Atomic(op, width, reply)) => {
-                start(ep, remote, params, Some(kind), |worker, id, request| {
-                    remote.access(
-                        worker,
-                        id,
-                        RmaKind::Atomic(op, width, reply),
-                        request,
-                        params,
-                    )
-                })
-            }
-            other => ucs_status_t::from(other.map(drop)).into_ptr(),
+        let (opcode, params) = (number(opcode), Params::new(param));
+        if let (Ok((op, width, reply)), false) = (
+            atomic(opcode, buffer, count, params),
+            params.wants_request(),
+        ) && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply))
+        {
+            return std::ptr::null_mut();
         }
+        slowly(ep, opcode, buffer, count, remote_addr, rkey, param)
     }
 }
 

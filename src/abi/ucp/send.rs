@@ -52,13 +52,18 @@ pub(super) unsafe fn send(
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        if let Some(len) = params.simple_length(count)
-            && let Some((worker, id)) = unlocked_endpoint(ep)
-            && worker
-                .core()
-                .send_express(id, envelope, Src::from_raw(buffer.cast(), len))
-        {
-            return std::ptr::null_mut();
+        if let Some(len) = params.simple_length(count) {
+            let data = Src::from_raw(buffer.cast(), len);
+            let is_sent = match unlocked_endpoint(ep) {
+                Some((worker, id)) => worker.core().send_express(id, envelope, data),
+                None => {
+                    let (worker, id) = enter_endpoint(ep);
+                    worker.core().send_word(id, envelope, data)
+                }
+            };
+            if is_sent {
+                return std::ptr::null_mut();
+            }
         }
         send_slowly(ep, envelope, buffer, count, params)
     }

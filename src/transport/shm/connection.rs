@@ -86,8 +86,10 @@ impl ShmConnection {
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
         let grow = || {
             let lap = pair.writer.lap();
-            (lap < SHORT_RECORDS_LAP || len >= pen::LONG)
-                && self.roster.grant(lap, std::mem::take(was_full))
+            // A dialogue of short records is best kept to the few pages that the processor knows.
+            let is_earned =
+                len >= pen::LONG || lap < SHORT_RECORDS_LAP && (*was_full || pair.in_burst.get());
+            is_earned && self.roster.grant(lap, std::mem::take(was_full))
         };
         let made = pair.writer.make_room(len, grow);
         if !made {

@@ -32,7 +32,9 @@ pub struct Pair {
     pub pen: Pen,
     pub token: Cell<Token>,
     /// The reader's sequence number at the last short write.
-    pub heard: Cell<u32>,
+    heard: Cell<u32>,
+    /// It was the same at the one before.
+    pub in_burst: Cell<bool>,
 
     /// Whether polling must look at more than the ring: see `has_other_work`.
     pub alert: Cell<bool>,
@@ -93,6 +95,7 @@ impl Pair {
             pen: Pen::default(),
             token: Cell::new(0),
             heard: Cell::new(0),
+            in_burst: Cell::new(false),
             alert: Cell::new(false),
             peer_sleeps,
             blocked_at: Cell::new(None),
@@ -198,8 +201,12 @@ impl Pair {
     #[inline(always)]
     pub fn after_write(&self, len: usize) {
         let heard = self.reader.sequence();
-        let (mut distance, end) = match self.heard.replace(heard) == heard {
-            true if len <= BURST_LEAD => (BURST_LEAD, BURST_LEAD + len),
+        let is_burst = self.heard.replace(heard) == heard;
+        let was_burst = self.in_burst.replace(is_burst);
+        let (mut distance, end) = match is_burst {
+            true if len <= BURST_LEAD => {
+                (if was_burst { BURST_LEAD } else { LINE }, BURST_LEAD + len)
+            }
             // In a dialogue there is time for all but the first, which the reader is about to poll.
             false if len > ring::UNIT - ring::MARK && !self.pen.bypasses_cache(len) => {
                 (LINE, LINE + len)
