@@ -371,15 +371,19 @@ unsafe extern "C" fn send_any(
             Src::from_raw(header.cast(), header_length),
             flag(UCP_AM_SEND_FLAG_REPLY),
         );
-        match check_id(id).and_then(|id| {
-            Ok(Envelope::Am {
-                id,
-                header,
-                reply,
-                offer: offer?,
-            })
-        }) {
-            Ok(envelope) => send(ep, envelope, buffer, count, params),
+        match check_id(id).and_then(|id| Ok((id, offer?))) {
+            Ok((id, offer)) => send(
+                ep,
+                || Envelope::Am {
+                    id,
+                    header,
+                    reply,
+                    offer,
+                },
+                buffer,
+                count,
+                params,
+            ),
             Err(error) => ucs_status_t::from(error).into_ptr(),
         }
     }

@@ -42,10 +42,11 @@ pub(super) unsafe fn send_at_once(
     }
 }
 
+/// The envelope is made where it is used. One that a call may take lives on the stack throughout.
 #[inline(always)]
-pub(super) unsafe fn send(
+pub(super) unsafe fn send<'a>(
     ep: ucp_ep_h,
-    envelope: Envelope<'_>,
+    envelope: impl Fn() -> Envelope<'a>,
     buffer: *const c_void,
     count: usize,
     params: Params,
@@ -55,17 +56,17 @@ pub(super) unsafe fn send(
         if let Some(len) = params.simple_length(count) {
             let data = Src::from_raw(buffer.cast(), len);
             let is_sent = match unlocked_endpoint(ep) {
-                Some((worker, id)) => worker.core().send_express(id, envelope, data),
+                Some((worker, id)) => worker.core().send_express(id, envelope(), data),
                 None => {
                     let (worker, id) = enter_endpoint(ep);
-                    worker.core().send_word(id, envelope, data)
+                    worker.core().send_word(id, envelope(), data)
                 }
             };
             if is_sent {
                 return std::ptr::null_mut();
             }
         }
-        send_slowly(ep, envelope, buffer, count, params)
+        send_slowly(ep, envelope(), buffer, count, params)
     }
 }
 

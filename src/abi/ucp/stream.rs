@@ -31,7 +31,7 @@ pub unsafe extern "C" fn ucp_stream_send_nbx(
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         // SAFETY: the arguments are as documented.
-        unsafe { send(ep, Envelope::Stream, buffer, count, Params::new(param)) }
+        unsafe { send(ep, || Envelope::Stream, buffer, count, Params::new(param)) }
     }
     // SAFETY: the arguments are as documented.
     unsafe {

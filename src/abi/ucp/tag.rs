@@ -35,7 +35,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         // SAFETY: the arguments are as documented.
-        unsafe { send(ep, Envelope::Tag(tag), buffer, count, Params::new(param)) }
+        unsafe { send(ep, || Envelope::Tag(tag), buffer, count, Params::new(param)) }
     }
     // SAFETY: the arguments are as documented.
     unsafe {
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
     unsafe {
         send(
             ep,
-            Envelope::SyncTag(tag),
+            || Envelope::SyncTag(tag),
             buffer,
             count,
             Params::new(param),

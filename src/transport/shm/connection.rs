@@ -9,6 +9,7 @@ use super::express::Express;
 use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
 use super::pen;
 use super::roster::Roster;
+use super::segment::RING_CAPACITY;
 use crate::error::{Error, Result};
 use crate::sys::process::{self, Remote};
 use crate::sys::span::{Dst, Src};
@@ -17,9 +18,10 @@ use crate::transport::{Access, Connection, Exposure, Kind, Operation, Outcome, S
 /// Longer writes are cut into records of this size, so that the reader copies one out while the
 /// writer copies the next in.
 const RECORD: usize = (8 << 10) - 8;
-/// Only long records earn a longer lap than this. Their lines then have left the reader's own cache
-/// before they are written again, which makes that half as fast again.
-const SHORT_RECORDS_LAP: usize = 256 << 10;
+/// The lap for a burst of short records. A dialogue keeps to the few pages of the first lap. Long
+/// records take the whole ring, so that their lines have left the reader's own cache before they are
+/// written again, which makes that half as fast again.
+const BURST_LAP: usize = 256 << 10;
 /// From this size, the peer copying straight from an allocation beats two copies through the ring.
 const MAPPED_LIMIT: usize = 8 << 10;
 /// The same for cross-memory attach, which pins pages in a system call.
@@ -84,14 +86,16 @@ impl ShmConnection {
             return false;
         }
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
-        let grow = || {
-            let lap = pair.writer.lap();
-            // A dialogue of short records is best kept to the few pages that the processor knows.
-            let is_earned =
-                len >= pen::LONG || lap < SHORT_RECORDS_LAP && (*was_full || pair.in_burst.get());
-            is_earned && self.roster.grant(lap, std::mem::take(was_full))
+        let wanted = match len {
+            pen::LONG.. => RING_CAPACITY,
+            _ if *was_full || pair.in_burst.get() => BURST_LAP,
+            _ => FIRST_LAP,
         };
-        let made = pair.writer.make_room(len, grow);
+        let grow = || {
+            self.roster
+                .grant(pair.writer.lap(), std::mem::take(was_full))
+        };
+        let made = pair.writer.make_room(len, wanted, grow);
         if !made {
             self.was_full = true;
             pair.blocked_at.set(Some(consumed));

@@ -106,7 +106,7 @@ impl Express {
     /// Starts fetching the first `len` bytes of the next record.
     #[inline(always)]
     pub fn prepare_to_read(&self, len: usize) {
-        if len > ring::UNIT - ring::MARK {
+        if len > LINE - ring::MARK {
             (LINE..len + LINE)
                 .step_by(LINE)
                 .for_each(|distance| self.0.reader.prefetch(distance));

@@ -20,7 +20,7 @@ const CLOSE_TURNS: u32 = 16;
 const LONGEST_GAP: u32 = 64;
 /// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
 /// where taking the polled line back from its writer too soon costs more than a pause does.
-const PAUSED_TURNS: std::ops::Range<u32> = 32..128;
+const PAUSED_TURNS: std::ops::Range<u32> = 12..128;
 
 pub struct Follower {
     pub rings: Express,

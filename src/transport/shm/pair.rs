@@ -208,9 +208,7 @@ impl Pair {
                 (if was_burst { BURST_LEAD } else { LINE }, BURST_LEAD + len)
             }
             // In a dialogue there is time for all but the first, which the reader is about to poll.
-            false if len > ring::UNIT - ring::MARK && !self.pen.bypasses_cache(len) => {
-                (LINE, LINE + len)
-            }
+            false if len > LINE - ring::MARK && !self.pen.bypasses_cache(len) => (LINE, LINE + len),
             _ => (0, 0),
         };
         while distance < end {

@@ -144,9 +144,9 @@ impl<M: Memory> Writer<M> {
         self.position.get() + footprint(len) as u64 <= self.horizon.get()
     }
 
-    /// Makes `has_room(len)` true, if the reader has come far enough. At the end of a lap, `grow`
-    /// is asked whether laps may double.
-    pub fn make_room(&self, len: usize, grow: impl FnOnce() -> bool) -> bool {
+    /// Makes `has_room(len)` true, if the reader has come far enough. The lap ends after `wanted`
+    /// bytes if it can. If that is past its end, `grow` is asked whether laps may double.
+    pub fn make_room(&self, len: usize, wanted: usize, grow: impl FnOnce() -> bool) -> bool {
         let capacity = M::CAPACITY as u64;
         // Acquire: the reader has finished with all that lies before its position.
         let consumed = self
@@ -160,20 +160,26 @@ impl<M: Memory> Writer<M> {
         let free_until = consumed + capacity - UNIT as u64;
         let offset = self.position.get() as usize % M::CAPACITY;
         let mut lap_start = self.position.get() - offset as u64;
-        if offset + footprint(len) + UNIT > self.lap.get() {
-            if self.lap.get() < M::CAPACITY && grow() {
-                self.lap.set(self.lap.get() * 2);
+        let mut end = wanted.min(self.lap.get());
+        if offset + footprint(len) + UNIT > end {
+            if wanted > end && end < M::CAPACITY && grow() {
+                end *= 2;
+                self.lap.set(end);
                 self.littered
                     .borrow_mut()
-                    .resize(self.lap.get().div_ceil(64 * UNIT), 0);
+                    .resize(end.div_ceil(64 * UNIT), 0);
             } else if lap_start + capacity <= free_until {
                 lap_start += capacity;
                 // Marks that this lap skips would otherwise stay until their number comes again.
                 self.publish(WRAP, self.lap.get() - offset, lap_start);
+            } else {
+                end = self.lap.get();
             }
         }
         self.horizon
-            .set(free_until.min(lap_start + (self.lap.get() - UNIT) as u64));
+            .set(free_until.min(lap_start + (end - UNIT) as u64));
+        self.clear_until
+            .set(self.clear_until.get().min(self.horizon.get()));
         self.has_room(len)
     }
 

@@ -48,7 +48,9 @@ fn no_old_bytes_pass_for_a_record() {
             let record = forgery(&mut random, writer.sequence(), len);
             let fill = |space: Dst<'_>| _ = space.copy_from(record[..].into());
             let is_unit = writer.try_write_unit(len, fill);
-            let fits = !is_unit && (writer.has_room(len) || writer.make_room(len, || seed == 0));
+            let fits = !is_unit
+                && (writer.has_room(len)
+                    || writer.make_room(len, FIRST_LAP << (step / 2000 % 8), || seed == 0));
             if fits {
                 writer.write(len, fill);
             }

@@ -12,7 +12,8 @@ fn try_write(writer: &Writer<End>, record: &[u8]) -> bool {
     if writer.try_write_unit(record.len(), |space| _ = space.copy_from(record.into())) {
         return true;
     }
-    let fits = writer.has_room(record.len()) || writer.make_room(record.len(), || false);
+    let fits =
+        writer.has_room(record.len()) || writer.make_room(record.len(), usize::MAX, || false);
     if fits {
         writer.write(record.len(), |space| _ = space.copy_from(record.into()));
     }
