@@ -1,10 +1,10 @@
 # Benchmarks against upstream UCX. They need two idle cores, micromamba, ip and ss, and root or
 # user namespaces. Tables and plots go to target/bench.
 #
-#   PARTS="floor race sweep hard crowd scale nccl"   some of the parts
-#   FILTER=REGEX                                     some of their rows
-#   QUICK=1                                          fewer and shorter runs, for tuning
-#   BENCH_FLAGS="--sizes 1k:1m --pairs 5"            see bench/bench.py --help
+#   PARTS="floor race sweep hard crowd scale uct nccl"   some of the parts
+#   FILTER=REGEX                                         some of their rows
+#   QUICK=1                                              fewer and shorter runs, for tuning
+#   BENCH_FLAGS="--sizes 1k:1m --pairs 5"                see bench/bench.py --help
 
 .PHONY: bench
 

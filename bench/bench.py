@@ -14,8 +14,9 @@ from plugin import nccl
 from race import race
 from scale import scale
 from sweep import floor, sweep
+from transports import uct
 
-PARTS = {part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, nccl)}
+PARTS = {part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, uct, nccl)}
 LARGEST = 64 << 20
 
 

@@ -27,13 +27,18 @@ class Row(NamedTuple):
         )
 
 
+def batch(session: Session, rows: list[Row]) -> str:
+    """A shell command that writes ucx_perftest's list of tests to the file `batch`."""
+    tests = "".join(f"{row.name} {row.scaled(session.effort)} -w 50\n" for row in rows)
+    return f"echo '{tests}' >batch"
+
+
 def commands(session: Session, tool: str, rows: list[Row]) -> tuple[str, str]:
     """What this library runs, and what its rival runs. One run times all the rows."""
     if tool == "perftest":
-        batch = "".join(f"{row.name} {row.scaled(session.effort)} -w 50\n" for row in rows)
         perftest = f"{upstream()}/bin/ucx_perftest -b batch -p {PORT}"
         pair = client_server(f"{perftest} -c 0", f"{perftest} 127.0.0.1 -c 1 -f -v", PORT)
-        command = f"echo '{batch}' >batch; {pair}"
+        command = f"{batch(session, rows)}; {pair}"
         return command, command
     program = f"{session.build('mpi', 'mpi')} " + " ".join(
         f"{row.name} {row.scaled(session.effort)}" for row in rows
