@@ -7,9 +7,7 @@ use super::allocation::Share;
 use super::copy::{self, Puller};
 use super::express::Express;
 use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
-use super::pen;
 use super::roster::Roster;
-use super::segment::RING_CAPACITY;
 use crate::error::{Error, Result};
 use crate::sys::process::{self, Remote};
 use crate::sys::span::{Dst, Src};
@@ -18,9 +16,10 @@ use crate::transport::{Access, Connection, Exposure, Kind, Operation, Outcome, S
 /// Longer writes are cut into records of this size, so that the reader copies one out while the
 /// writer copies the next in.
 const RECORD: usize = (8 << 10) - 8;
-/// The lap for a burst of short records. A dialogue keeps to the few pages of the first lap. Long
-/// records take the whole ring, so that their lines have left the reader's own cache before they are
-/// written again, which makes that half as fast again.
+/// A lap grows to hold so many records. Short ones then keep to a few pages. The lines of long ones
+/// have left the reader's own cache before they are written again, which makes that half as fast again.
+const RECORDS_PER_LAP: usize = 256;
+/// The least for a writer that does not wait for answers.
 const BURST_LAP: usize = 256 << 10;
 /// From this size, the peer copying straight from an allocation beats two copies through the ring.
 const MAPPED_LIMIT: usize = 8 << 10;
@@ -86,11 +85,12 @@ impl ShmConnection {
             return false;
         }
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
-        let wanted = match len {
-            pen::LONG.. => RING_CAPACITY,
-            _ if *was_full || pair.in_burst.get() => BURST_LAP,
-            _ => FIRST_LAP,
+        let least = if *was_full || pair.in_burst.get() {
+            BURST_LAP
+        } else {
+            FIRST_LAP
         };
+        let wanted = (len * RECORDS_PER_LAP).next_power_of_two().max(least);
         let grow = || {
             self.roster
                 .grant(pair.writer.lap(), std::mem::take(was_full))

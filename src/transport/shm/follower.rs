@@ -35,7 +35,7 @@ pub struct Follower {
     start: u32,
     last_lag: u32,
     /// A writer in this process may well be this very thread.
-    may_lag: bool,
+    may_lag: Option<bool>,
     should_lag: bool,
 }
 
@@ -44,7 +44,7 @@ impl Follower {
         Self {
             start: rings.records_read(),
             last_lag: rings.records_read(),
-            may_lag: rings.0.pid.get() as u32 != std::process::id(),
+            may_lag: None,
             rings,
             written: 0,
             turn: 0,
@@ -112,7 +112,10 @@ impl Follower {
         self.should_lag = false;
         let read = self.rings.records_read();
         let lately = read.wrapping_sub(std::mem::replace(&mut self.last_lag, read));
-        if self.rings.records_written() == self.written && self.may_lag {
+        let is_elsewhere = || self.rings.0.pid.get() as u32 != std::process::id();
+        if self.rings.records_written() == self.written
+            && *self.may_lag.get_or_insert_with(is_elsewhere)
+        {
             let end = clock::now() + lag_after(read.wrapping_sub(self.start), lately);
             while clock::now() < end {
                 std::hint::spin_loop();

@@ -12,7 +12,7 @@ use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
 
 /// Shorter copies always go through the cache.
-pub const LONG: usize = 2 << 10;
+const LONG: usize = 2 << 10;
 /// Of so many long copies, one of each kind is timed.
 const PERIOD: u8 = 64;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.

@@ -248,12 +248,14 @@ impl<M: Memory> Writer<M> {
         self.memory
             .mark(offset)
             .store(self.advance(low, next), Release);
-        let clear = (*word >> bit >> 1).trailing_zeros().min(63 - bit as u32);
-        self.clear_until.set(
-            self.horizon
-                .get()
-                .min(next + u64::from(clear) * UNIT as u64),
-        );
+        if span == UNIT {
+            let clear = (*word >> bit >> 1).trailing_zeros().min(63 - bit as u32);
+            self.clear_until.set(
+                self.horizon
+                    .get()
+                    .min(next + u64::from(clear) * UNIT as u64),
+            );
+        }
         if position / MILESTONE != next / MILESTONE {
             self.memory
                 .control()
