@@ -181,15 +181,18 @@ impl<'a> Dst<'a> {
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller promises `len` bytes on both sides.
     unsafe {
-        match len {
-            0 => {}
-            1 => ends::<u8>(from, to, len),
-            2..4 => ends::<u16>(from, to, len),
-            4..8 => ends::<u32>(from, to, len),
-            16..32 => ends::<[u8; 16]>(from, to, len),
-            32..=64 => ends::<[u8; 32]>(from, to, len),
-            _ if len <= PIECE => ptr::copy(from, to, len),
-            _ => copy_long(from, to, len),
+        if len >= 32 {
+            match len {
+                ..=64 => ends::<[u8; 32]>(from, to, len),
+                65..=PIECE => ptr::copy(from, to, len),
+                _ => copy_long(from, to, len),
+            }
+        } else if len >= 16 {
+            ends::<[u8; 16]>(from, to, len);
+        } else if len >= 8 {
+            ends::<u64>(from, to, len);
+        } else {
+            Dst::from_raw(to, len).copy_word_from(Src::from_raw(from, len));
         }
     }
 }
