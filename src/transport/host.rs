@@ -133,6 +133,19 @@ impl Host {
         is_idle
     }
 
+    /// Whether only the doorbell and the kernel can bring news, until something else is called.
+    pub fn is_quiet(&self) -> bool {
+        self.shm.as_ref().is_none_or(Shm::is_quiet)
+            && self.loopback.as_ref().is_none_or(Loopback::is_idle)
+            && self.verbs.is_none()
+    }
+
+    /// As `skip_idle_poll`, while `is_quiet` holds.
+    #[inline(always)]
+    pub fn skip_quiet_poll(&mut self) -> bool {
+        !matches!(&self.shm, Some(shm) if shm.is_ringing()) && self.pacing.skip()
+    }
+
     /// Polls only the worker's connections to itself, and says whether they have anything.
     #[inline]
     pub fn poll_loopback(&mut self, notices: &mut Vec<Notice>) -> bool {

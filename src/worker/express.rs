@@ -369,6 +369,17 @@ impl Worker<Host> {
         any
     }
 
+    /// Whether `skip_quiet_turn` will do, until any other method is called.
+    pub fn is_quiet(&self) -> bool {
+        !self.has_work() && self.net.is_quiet()
+    }
+
+    /// As `skip_idle_turn`, with a third of the checks.
+    #[inline(always)]
+    pub fn skip_quiet_turn(&mut self) -> bool {
+        self.net.skip_quiet_poll()
+    }
+
     /// Stands in for a progress call that would find nothing, if this is one. It calls nothing.
     #[inline(always)]
     pub fn skip_idle_turn(&mut self) -> bool {

@@ -86,7 +86,11 @@ impl WorkerHandle {
     #[inline(never)]
     fn progress_fully(&self) -> c_uint {
         let moved = self.core().progress();
-        self.deliver().max(moved.into())
+        let (count, core) = (self.deliver().max(moved.into()), self.core());
+        if count == 0 && core.is_quiet() {
+            core.seal();
+        }
+        count
     }
 
     /// Returns how many events there were.

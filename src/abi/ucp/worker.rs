@@ -17,7 +17,7 @@ use crate::abi::ucs::status::ucs_status_t;
 use crate::abi::ucs::types::ucs_thread_mode_t::*;
 use crate::error::{Error, Result};
 use crate::transport::{Address, address};
-use crate::worker::Event;
+use crate::worker::{Event, Worker};
 
 /// MPICH reads this much of an address, whatever its length.
 const ADDRESS_BLOCK: usize = 4096;
@@ -239,11 +239,15 @@ pub unsafe extern "C" fn ucp_worker_address_query(
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the worker is ours.
     let worker = unsafe { WorkerHandle::of(worker) };
-    if worker.lock.is_none()
-        && let Some(mut core) = worker.core.try_borrow_mut()
-        && core.skip_idle_turn()
-    {
-        return 0;
+    if worker.lock.is_none() {
+        if worker.core.if_sealed(Worker::skip_quiet_turn) {
+            return 0;
+        }
+        if let Some(mut core) = worker.core.try_borrow_mut()
+            && core.skip_idle_turn()
+        {
+            return 0;
+        }
     }
     worker.progress()
 }

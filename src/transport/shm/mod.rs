@@ -130,6 +130,16 @@ impl Shm {
         }
     }
 
+    /// Whether only the doorbell can bring news.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.roster.all_are_parked()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ringing(&self) -> bool {
+        matches!(&self.bell, Some((bell, _)) if bell.is_ringing())
+    }
+
     /// Call once per kernel tick.
     pub(super) fn park_idle_rings(&self) {
         self.roster.tick();

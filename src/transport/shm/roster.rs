@@ -137,6 +137,10 @@ impl Roster {
         true
     }
 
+    pub fn all_are_parked(&self) -> bool {
+        self.polled.borrow_mut().is_empty()
+    }
+
     /// Asks every peer to notify us of whatever we wait for. A parked ring has asked already.
     pub fn wish(&self) {
         for pair in self.polled.borrow_mut().iter() {
