@@ -335,3 +335,16 @@ CASE(query_request, SOLO, "ucp_request_query gives the status and a terminated d
     OK(attr.status);
     finish_ok(&ops[0], "receive");
 }
+
+CASE(cancel_of_no_request, SOLO | ONCE | EXTRA, "cancelling what is no request changes nothing")
+{
+    uint8_t block[1024], before[sizeof(block)];
+
+    start_worker();
+    memset(before, UCS_INPROGRESS, sizeof(before));
+    memcpy(block, before, sizeof(block));
+    capture_output();
+    ucp_request_cancel(worker, block + 512);
+    EXPECT(strstr(captured_output(), "no request of this worker"));
+    SAME(block, before, sizeof(block));
+}

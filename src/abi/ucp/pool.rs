@@ -196,6 +196,11 @@ impl RequestPtr {
         unsafe { (*self.raw()).ticket }
     }
 
+    pub fn belongs_to(self, worker: &WorkerHandle) -> bool {
+        // SAFETY: the header is readable, and any bits are a pointer to compare.
+        std::ptr::eq(unsafe { (*self.raw()).worker }, worker)
+    }
+
     #[inline(always)]
     pub fn worker<'a>(self) -> &'a WorkerHandle {
         // SAFETY: a request is not used after its worker is destroyed.

@@ -59,6 +59,13 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
     // SAFETY: both are ours.
     let (worker, request) = unsafe { (enter(worker), RequestPtr::of(request)) };
     if request.status() == UCS_INPROGRESS && !worker.is_inherited() {
+        // MPICH passes a block of its own when a synchronous send is cancelled.
+        if !request.belongs_to(&worker) {
+            return log::warn!(
+                "ucp_request_cancel ignores {:p}, which is no request of this worker",
+                request.handle()
+            );
+        }
         let completion = worker.core().cancel(request.token(), request.ticket());
         completion.inspect(|&completion| request.complete(&worker, completion));
     }
