@@ -33,7 +33,7 @@ pub(super) struct Group {
 impl Protocol {
     /// Counts an operation on a channel, which a worker flush must then visit.
     #[inline]
-    pub(super) fn note_posted(&mut self, id: ChannelId) {
+    pub fn note_posted(&mut self, id: ChannelId) {
         let channel = &mut self.channels[id];
         channel.posted += 1;
         if !std::mem::replace(&mut channel.is_unflushed, true) {

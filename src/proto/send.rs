@@ -61,6 +61,28 @@ impl Envelope<'_> {
         }
     }
 
+    /// That header with its length, unless the message waits for an answer from its receiver.
+    #[inline(always)]
+    pub fn plain_head(&self, len: usize) -> Option<[u8; wire::SHORT]> {
+        let is_plain = !matches!(
+            self,
+            Self::SyncTag(_)
+                | Self::Am {
+                    offer: Some(true),
+                    ..
+                }
+        );
+        let header = Header {
+            length: len as u32,
+            ..self.header()
+        };
+        if is_plain {
+            Some(header.encode())
+        } else {
+            None
+        }
+    }
+
     /// What follows the data in the frame's body.
     #[inline(always)]
     pub fn trailer(&self) -> Src<'_> {

@@ -185,7 +185,7 @@ impl Host {
         if let Some(now) = reactor.take_alarm() {
             self.ring(now, notices);
         }
-        self.pacing.sockets = self.tcp.activity();
+        self.pacing.sockets = self.tcp.review(self.pacing.sockets_lead(), notices);
         if self.pacing.take_tick()
             && let Some(shm) = &mut self.shm
         {
@@ -207,7 +207,7 @@ impl Host {
     fn end_stride(&mut self, notices: &mut Vec<Notice>, is_sure: bool) {
         match self.pacing.plan(self.tcp.take_traffic()) {
             Duty::None => {}
-            Duty::ReadBusySocket if !is_sure => self.tcp.suggest_busy(notices),
+            Duty::ReadBusySocket if !is_sure => self.tcp.read_busy(notices),
             Duty::ReadBusySocket | Duty::AskKernel => self.poll_kernel(notices),
         }
     }

@@ -117,7 +117,7 @@ impl Pacing {
         let jiffy = clock::jiffy();
         let ticked = std::mem::replace(&mut self.jiffy, jiffy) != jiffy;
         self.ticked |= ticked;
-        let sockets_lead = self.sockets != Sockets::None && self.memory_idle > MEMORY_AFTERGLOW;
+        let sockets_lead = self.sockets_lead();
         let interval = match self.sockets {
             Sockets::None => RARELY,
             Sockets::OneBusy if sockets_lead => BESIDE_SOCKET,
@@ -149,6 +149,12 @@ impl Pacing {
         } else {
             Duty::None
         }
+    }
+
+    /// Whether there are sockets, and memory has been quiet.
+    #[inline]
+    pub fn sockets_lead(&self) -> bool {
+        self.sockets != Sockets::None && self.memory_idle > MEMORY_AFTERGLOW
     }
 
     pub fn take_tick(&mut self) -> bool {

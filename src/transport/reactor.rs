@@ -43,6 +43,10 @@ impl Reactor {
         Ok(reactor)
     }
 
+    pub fn may_sleep(&self) -> bool {
+        self.timer.is_some()
+    }
+
     /// Reports `fd`, level-triggered, to the `on_ready` of transport `kind`.
     pub fn add(&self, fd: impl AsFd, kind: Kind, id: u32, events: Events) -> io::Result<()> {
         Ok(epoll::add(&self.epoll, fd, data(kind, id), events)?)

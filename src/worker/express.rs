@@ -6,7 +6,7 @@
 use super::{Completion, Envelope, Receive, Ticket, Token, Worker};
 use crate::endpoint::{ChannelId, EndpointId, LinkId};
 use crate::proto::Protocol;
-use crate::proto::wire::{self, AmWord, Header};
+use crate::proto::wire::{self, AmWord};
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
 use crate::transport::shm::{Express, Follower};
@@ -51,43 +51,24 @@ impl Frame<'_> {
     }
 }
 
-#[inline(always)]
-fn head(envelope: Envelope<'_>, len: usize) -> Option<[u8; wire::SHORT]> {
-    let is_plain = !matches!(
-        envelope,
-        Envelope::SyncTag(_)
-            | Envelope::Am {
-                offer: Some(true),
-                ..
-            }
-    );
-    if is_plain {
-        Some(
-            Header {
-                length: len as u32,
-                ..envelope.header()
-            }
-            .encode(),
-        )
-    } else {
-        None
-    }
-}
-
 impl<N: Network> Worker<N> {
-    /// Writes a short message to a ring that this endpoint has just been using.
+    /// The rings that this endpoint has just been using, and the head of a frame for them.
+    #[inline(always)]
+    fn express_way(
+        &self,
+        id: EndpointId,
+        envelope: Envelope<'_>,
+        len: usize,
+    ) -> Option<(&Express, [u8; wire::SHORT])> {
+        let rings = self.proto.endpoints.get(id)?.express.as_ref()?;
+        Some((rings, envelope.plain_head(len)?))
+    }
+
+    /// Writes a short message to them.
     #[inline(always)]
     pub fn send_express(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
-        let Some(rings) = self
-            .proto
-            .endpoints
-            .get(id)
-            .and_then(|it| it.express.as_ref())
-        else {
-            return false;
-        };
         let len = data.len().wrapping_add(envelope.trailer().len());
-        let Some(head) = head(envelope, len) else {
+        let Some((rings, head)) = self.express_way(id, envelope, len) else {
             return false;
         };
         let written = rings.try_write(head, [data, envelope.trailer()]);
@@ -100,23 +81,20 @@ impl<N: Network> Worker<N> {
     /// The same, for at most eight bytes and no header, in half the instructions.
     #[inline(always)]
     pub fn send_word(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
-        let Protocol {
-            endpoints, stats, ..
-        } = &self.proto;
-        let rings = endpoints.get(id).and_then(|it| it.express.as_ref());
-        let (Some(rings), Some(head), true) = (
-            rings,
-            head(envelope, data.len()),
-            envelope.trailer().is_empty(),
-        ) else {
+        let Some((rings, head)) = self.express_way(id, envelope, data.len()) else {
             return false;
         };
-        rings.try_write_word(
-            head,
-            data,
-            #[inline(always)]
-            || stats.sent(Kind::Shm, envelope.counts_as(), data.len()),
-        )
+        envelope.trailer().is_empty()
+            && rings.try_write_word(
+                head,
+                data,
+                #[inline(always)]
+                || {
+                    self.proto
+                        .stats
+                        .sent(Kind::Shm, envelope.counts_as(), data.len())
+                },
+            )
     }
 
     /// As `send_express`, for `len` bytes in several parts.
@@ -127,17 +105,10 @@ impl<N: Network> Worker<N> {
         parts: &[Dst<'_>],
         len: usize,
     ) -> bool {
-        let Some(rings) = self
-            .proto
-            .endpoints
-            .get(id)
-            .and_then(|it| it.express.as_ref())
-        else {
-            return false;
-        };
         let len = len.saturating_add(envelope.trailer().len());
-        let written = head(envelope, len)
-            .is_some_and(|head| rings.try_gather(head, parts, len, envelope.trailer()));
+        let written = self
+            .express_way(id, envelope, len)
+            .is_some_and(|(rings, head)| rings.try_gather(head, parts, len, envelope.trailer()));
         if written {
             self.proto.stats.sent(Kind::Shm, envelope.counts_as(), len);
         }
@@ -147,9 +118,7 @@ impl<N: Network> Worker<N> {
     /// Writes a short message to shared memory if nothing is in its way, and opens the express way.
     #[inline(always)]
     pub fn try_send(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
-        self.send_word(id, envelope, data)
-            || self.send_express(id, envelope, data)
-            || self.open_express(id, envelope, data)
+        self.send_express(id, envelope, data) || self.open_express(id, envelope, data)
     }
 
     #[inline(never)]
@@ -171,7 +140,9 @@ impl<N: Network> Worker<N> {
             self.limits.eager[0].unwrap_or(usize::MAX),
             data.len().wrapping_add(envelope.trailer().len()),
         );
-        let Some(head) = head(envelope, len).filter(|_| channel.is_clear() && data.len() <= limit)
+        let Some(head) = envelope
+            .plain_head(len)
+            .filter(|_| channel.is_clear() && data.len() <= limit)
         else {
             return false;
         };

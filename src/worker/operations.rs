@@ -84,6 +84,7 @@ impl<N: Network> Worker<N> {
         result
     }
 
+    #[inline(always)]
     fn is_offered(&self, id: ChannelId, message: &Message<'_>) -> bool {
         let channel = &self.proto.channels[id];
         let chosen =
@@ -102,7 +103,76 @@ impl<N: Network> Worker<N> {
         )
     }
 
+    #[inline(always)]
     pub fn send(&mut self, id: EndpointId, message: Message<'_>, token: Token) -> Started {
+        match (self.clear_way(id, &message), message.source) {
+            (Some((channel, head)), Source::Bytes(data)) => {
+                self.write_through(channel, head, message.envelope, data, token)
+            }
+            (_, source) => self.enqueue(id, Message { source, ..message }, token),
+        }
+    }
+
+    /// The channel and the head of a message that is one frame, with nothing ahead and no burst.
+    #[inline(always)]
+    fn clear_way(
+        &self,
+        id: EndpointId,
+        message: &Message<'_>,
+    ) -> Option<(ChannelId, [u8; wire::SHORT])> {
+        let (id, len) = (self.open_channel(id)?, message.source.len());
+        let channel = self.proto.channels.get(id)?;
+        let wire = self.wires.get(channel.main.link)?;
+        let is_clear = channel.is_clear()
+            && wire.is_counted
+            && wire.burst.turn != self.turn
+            && !self.armed
+            && len <= wire::PIECE
+            && message.envelope.trailer().is_empty()
+            && !self.is_offered(id, message);
+        Some((id, message.envelope.plain_head(len).filter(|_| is_clear)?))
+    }
+
+    /// Writes such a message, and queues it only if the link does not take it all.
+    #[inline(always)]
+    fn write_through(
+        &mut self,
+        id: ChannelId,
+        head: [u8; wire::SHORT],
+        envelope: Envelope<'_>,
+        data: Payload,
+        token: Token,
+    ) -> Started {
+        let channel = &self.proto.channels[id];
+        let wire = &mut self.wires[channel.main.link];
+        let written = wire.link.write(&[head[..].into(), data.src()]);
+        if written < head.len() + data.len() {
+            let queued = self.proto.send(id, envelope, data, token);
+            queued.expect("such a frame needs no buffer");
+            self.proto.channels[id].main.outbox.advance(written);
+            self.proto.touch(id);
+            return self.conclude(token, Ticket::Channel(id));
+        }
+        if wire
+            .link
+            .carrier()
+            .is_some_and(|conn| conn.prefers_batches())
+        {
+            wire.burst = Burst {
+                turn: self.turn,
+                sends: 1,
+                last: self.net.now(),
+            };
+        }
+        self.proto
+            .stats
+            .sent(channel.kind, envelope.counts_as(), data.len());
+        self.proto.note_posted(id);
+        Ok(()).into()
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, id: EndpointId, message: Message<'_>, token: Token) -> Started {
         let post = || {
             if message.envelope.trailer().len() > wire::MAX_AM_HEADER {
                 log::error!(

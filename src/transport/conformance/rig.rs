@@ -86,11 +86,15 @@ pub struct Node {
 
 impl Node {
     pub fn new(settings: Settings) -> Self {
+        Self::open(settings, true)
+    }
+
+    pub fn open(settings: Settings, sleeps: bool) -> Self {
         let devices = Arc::new(Devices::discover(settings).unwrap());
         Self {
             ready: Vec::new(),
             accepted: Vec::new(),
-            host: Host::open(&devices, true).unwrap(),
+            host: Host::open(&devices, sleeps).unwrap(),
             devices,
         }
     }
@@ -112,6 +116,11 @@ impl Node {
 
     pub fn poll(&mut self) {
         self.gather(Host::poll_all);
+    }
+
+    /// Polls as a program's progress calls do.
+    pub fn spin(&mut self, calls: usize) {
+        (0..calls).for_each(|_| _ = self.gather(Host::poll));
     }
 
     /// Whether it is safe to sleep.

@@ -10,16 +10,15 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
-use super::Shared;
+use super::socket::Socket;
+use super::{INPUT_BUFFER, Shared};
 use crate::error::{Error, Result};
 use crate::sys::fd::Fd;
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
 use crate::sys::{clock, socket};
-use crate::transport::reactor::{Events, Reactor};
-use crate::transport::{Conn, Connection, Kind, Notice, Token};
+use crate::transport::{Conn, Connection, Kind, Token};
 
-const INPUT_BUFFER: usize = 64 << 10;
 /// How far to read ahead when a large body may come next, since what is buffered is copied twice.
 const READ_AHEAD: usize = 4 << 10;
 /// Up to here, a second copy costs less than the round trip of a rendezvous.
@@ -29,97 +28,14 @@ const JOIN_LIMIT: usize = 2048;
 /// Left to itself, the kernel queues so much that its pages leave the cache before they are reused.
 const LOOPBACK_SEND_BUFFER: usize = 512 << 10;
 
-/// The part of a connection that events reach.
-pub(super) struct Socket {
-    fd: Arc<Fd>,
-    id: u32,
-    token: Cell<Option<Token>>,
-    connected: Cell<bool>,
-    /// False from a short read until the next event: asking again would find nothing.
-    may_have_input: Cell<bool>,
-    wants_room: Cell<bool>,
-    /// Why the connection ended. Input that came before is still read.
-    failure: Cell<Option<Error>>,
-    patience: Cell<Option<Duration>>,
-    /// When output began to wait for an acknowledgement, and when to look at it next.
-    watch: Cell<Option<(Duration, Duration)>>,
-}
-
-impl Socket {
-    pub(super) fn interest(&self) -> Events {
-        if self.wants_room.get() {
-            Events::IN | Events::OUT
-        } else {
-            Events::IN
-        }
-    }
-
-    #[inline]
-    pub(super) fn announce(&self, events: Events, notices: &mut Vec<Notice>) {
-        if events != Events::OUT {
-            self.may_have_input.set(true);
-        }
-        notices.extend(self.token.get().map(Notice::Ready));
-    }
-
-    pub(super) fn on_ready(&self, reactor: &Reactor, events: Events, notices: &mut Vec<Notice>) {
-        if !events.intersects(Events::ERR | Events::HUP) {
-            self.connected.set(true);
-        }
-        if events.contains(Events::OUT) && self.wants_room.take() {
-            reactor.modify(&self.fd, Kind::Tcp, self.id, self.interest());
-        }
-        self.announce(events, notices);
-    }
-
-    fn fail(&self, error: Error) {
-        self.failure.set(self.failure.get().or(Some(error)));
-        self.may_have_input.set(true);
-    }
-
-    /// Fails the socket if its peer has left output unanswered for too long. False once there is
-    /// nothing to watch. `TCP_USER_TIMEOUT` would also kill a live peer that only does not read.
-    pub(super) fn check(
-        &self,
-        reactor: &Reactor,
-        now: Duration,
-        notices: &mut Vec<Notice>,
-    ) -> bool {
-        let (Some(patience), Some((since, mut due))) = (self.patience.get(), self.watch.get())
-        else {
-            return false;
-        };
-        if now >= due {
-            let silent = socket::tcp_health(&self.fd).is_ok_and(|health| {
-                let silence = health.since_last_answer.min(now - since);
-                (health.retrying || !self.connected.get()) && silence >= patience * 3 / 4
-            });
-            if silent {
-                self.fail(Error::EndpointTimeout);
-                self.announce(Events::IN, notices);
-            }
-            if silent
-                || self.connected.get() && socket::unacknowledged(&self.fd).is_ok_and(|it| it == 0)
-            {
-                self.watch.set(None);
-                return false;
-            }
-            due = now + patience / 8;
-            self.watch.set(Some((since, due)));
-        }
-        reactor.alarm(due - now);
-        true
-    }
-}
-
 pub(super) struct TcpConnection {
     shared: Rc<Shared>,
     socket: Rc<Socket>,
     peer: SocketAddr,
     input: Option<Buf>,
     unread: Range<usize>,
-    /// The last read went straight to its destination, so the next message may be large too.
-    streaming: bool,
+    /// How far to read past what is asked for. It is short while messages are large.
+    ahead: usize,
     /// The connection ended in a way that may have destroyed output.
     reset: bool,
 }
@@ -147,6 +63,8 @@ impl TcpConnection {
             token: Cell::new(token),
             connected: Cell::new(!dialed),
             may_have_input: Cell::new(!dialed),
+            may_fetch: Cell::new(INPUT_BUFFER),
+            fetched: Cell::new(None),
             wants_room: Cell::new(dialed),
             failure: Cell::new(None),
             patience: Cell::new(None),
@@ -166,7 +84,7 @@ impl TcpConnection {
             peer,
             input: None,
             unread: 0..0,
-            streaming: false,
+            ahead: INPUT_BUFFER,
             reset: false,
         };
         if let Some(patience) = connection.shared.devices.settings.keepalive_interval {
@@ -188,49 +106,76 @@ impl TcpConnection {
     /// Reads into `direct`, and past it into the input buffer, which must be empty. Returns how
     /// much went to `direct`.
     fn receive(&mut self, direct: Dst<'_>) -> Result<usize> {
+        if let Some((buffer, received)) = self.socket.fetched.take() {
+            self.take_input(buffer, 0, received)?;
+            return Ok(self.copy_input(direct));
+        }
         if !self.socket.may_have_input.get() {
+            if !direct.is_empty() {
+                self.socket.may_fetch.set(0);
+            }
             return Ok(0);
         }
-        let buffer = self
-            .input
-            .take()
-            .or_else(|| self.shared.spare_buffer.take());
-        let buffer = buffer
-            .or_else(|| Buf::new(INPUT_BUFFER))
-            .ok_or(Error::NoMemory)?;
-        self.streaming |= !direct.is_empty();
-        let ahead = buffer.dst().take(if self.streaming {
-            READ_AHEAD
-        } else {
-            INPUT_BUFFER
-        });
-        let parts = [direct, ahead];
+        let buffer = self.shared.input_buffer().ok_or(Error::NoMemory)?;
+        if !direct.is_empty() {
+            self.ahead = READ_AHEAD;
+        }
+        let parts = [direct, buffer.dst().take(self.ahead)];
         let received = socket::receive(&self.socket.fd, &parts[usize::from(direct.is_empty())..]);
+        self.take_input(buffer, direct.len(), received)
+    }
+
+    /// Acts on a read of up to `direct` bytes to their destination, and the rest to `buffer`.
+    #[inline(always)]
+    fn take_input(
+        &mut self,
+        buffer: Buf,
+        direct: usize,
+        received: io::Result<usize>,
+    ) -> Result<usize> {
         let count = *received.as_ref().unwrap_or(&0);
-        let was_filled = count == direct.len() + ahead.len();
-        self.unread = 0..count.saturating_sub(direct.len());
+        let was_filled = count == direct + self.ahead;
+        if was_filled && direct == 0 {
+            self.ahead = INPUT_BUFFER;
+        }
+        self.socket
+            .may_fetch
+            .set(if count < direct { 0 } else { self.ahead });
+        self.unread = 0..count.saturating_sub(direct);
         if self.unread.is_empty() {
             self.shared.spare_buffer.set(Some(buffer));
         } else {
             self.input = Some(buffer);
         }
+        let socket = &self.socket;
         match received {
-            Ok(0) => self.socket.fail(Error::ConnectionReset),
+            Ok(0) => socket.fail(Error::ConnectionReset),
             Ok(_) => {
-                self.streaming &= !direct.is_empty() || !was_filled;
-                self.socket.connected.set(true);
-                self.socket
+                socket.connected.set(true);
+                socket
                     .may_have_input
-                    .set(was_filled || self.socket.failure.get().is_some());
-                self.shared.note_input(&self.socket);
-                return Ok(count.min(direct.len()));
+                    .set(was_filled || socket.failure.get().is_some());
+                self.shared.had_traffic.set(true);
+                self.shared.busy.note_input(socket);
+                return Ok(count.min(direct));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.socket.may_have_input.set(false)
+                socket.may_have_input.set(false)
             }
             Err(error) => self.fail(error),
         }
         self.socket.failure.get().map_or(Ok(0), Err)
+    }
+
+    fn buffered(&self) -> Src<'_> {
+        let input = self.input.as_ref().map_or(Src::EMPTY, Buf::src);
+        input.take(self.unread.end).skip(self.unread.start)
+    }
+
+    fn copy_input(&mut self, into: Dst<'_>) -> usize {
+        let count = into.copy_from(self.buffered());
+        self.consume(count);
+        count
     }
 
     fn fail(&mut self, error: io::Error) {
@@ -312,8 +257,7 @@ impl Connection for TcpConnection {
         if self.unread.is_empty() {
             self.receive(Dst::EMPTY)?;
         }
-        let input = self.input.as_ref().map_or(Src::EMPTY, Buf::src);
-        Ok(input.take(self.unread.end).skip(self.unread.start))
+        Ok(self.buffered())
     }
 
     fn consume(&mut self, count: usize) {
@@ -327,9 +271,8 @@ impl Connection for TcpConnection {
         if self.unread.is_empty() && into.len() >= READ_AHEAD {
             return self.receive(into);
         }
-        let count = into.copy_from(self.peek()?);
-        self.consume(count);
-        Ok(count)
+        self.peek()?;
+        Ok(self.copy_input(into))
     }
 
     fn set_patience(&mut self, patience: Duration) {
@@ -373,10 +316,7 @@ impl Drop for TcpConnection {
         shared.reactor.remove(&socket.fd);
         shared.sockets.borrow_mut().remove(&socket.id);
         shared.watched.borrow_mut().remove(&socket.id);
-        shared
-            .busy
-            .borrow_mut()
-            .take_if(|(busy, _)| Rc::ptr_eq(busy, socket));
+        shared.busy.forget(socket);
         // Closing with unread input would reset the connection and destroy output still in flight.
         socket::discard_input(&socket.fd);
     }

@@ -1,7 +1,9 @@
 //! TCP over IPv4 and IPv6: listening, dialing, and noticing a silent peer.
 
+mod busy;
 mod connection;
 mod route;
+mod socket;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -13,17 +15,18 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::net::{AddressFamily, sockopt};
 
-use self::connection::{Socket, TcpConnection};
+use self::busy::Busy;
+use self::connection::TcpConnection;
+use self::socket::Socket;
 use super::pacing::Sockets;
 use super::reactor::{self, Events, Reactor};
 use super::{Address, Conn, Devices, Kind, Notice, Path, Port, Token, Transport};
 use crate::error::{Error, Result};
 use crate::sys::fd::Fd;
 use crate::sys::heap::Buf;
-use crate::sys::socket;
+use crate::sys::socket::{receive, stream};
 
-/// Reads in a row from one socket after which it is read without asking epoll first.
-const BUSY_STREAK: u32 = 4;
+const INPUT_BUFFER: usize = 64 << 10;
 
 pub struct Tcp {
     shared: Rc<Shared>,
@@ -46,8 +49,7 @@ struct Shared {
     sockets: RefCell<FxHashMap<u32, Rc<Socket>>>,
     /// Sockets that may have unacknowledged output. The kernel's keepalive covers the others.
     watched: RefCell<FxHashSet<u32>>,
-    /// The socket that was last read from, and how many times in a row.
-    busy: RefCell<Option<(Rc<Socket>, u32)>>,
+    busy: Busy,
     had_traffic: Cell<bool>,
     /// A connection holds an input buffer only while it has unread input.
     spare_buffer: Cell<Option<Buf>>,
@@ -59,13 +61,33 @@ impl Shared {
         self.last_id.get()
     }
 
-    #[inline]
-    fn note_input(&self, socket: &Rc<Socket>) {
-        self.had_traffic.set(true);
-        match &mut *self.busy.borrow_mut() {
-            Some((busy, streak)) if Rc::ptr_eq(busy, socket) => *streak = streak.saturating_add(1),
-            other => *other = Some((socket.clone(), 1)),
+    #[inline(always)]
+    fn input_buffer(&self) -> Option<Buf> {
+        self.spare_buffer.take().or_else(|| Buf::new(INPUT_BUFFER))
+    }
+
+    /// Reads a socket that no event has named, and announces it unless it has nothing.
+    ///
+    /// Returns from a system call are mispredicted at every level, so polling makes this one itself
+    /// instead of leaving it to the connection, many calls down.
+    #[inline(always)]
+    fn fetch(&self, socket: &Socket, notices: &mut Vec<Notice>) {
+        let mut fetched = socket.fetched.take();
+        let is_plain =
+            socket.may_fetch.get() > 0 && !socket.may_have_input.get() && !socket.wants_room.get();
+        if is_plain
+            && fetched.is_none()
+            && let Some(buffer) = self.input_buffer()
+        {
+            match receive(&socket.fd, &[buffer.dst().take(socket.may_fetch.get())]) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    return self.spare_buffer.set(Some(buffer));
+                }
+                received => fetched = Some((buffer, received)),
+            }
         }
+        socket.fetched.set(fetched);
+        socket.announce(Events::IN, notices);
     }
 }
 
@@ -78,7 +100,7 @@ impl Tcp {
             last_id: Cell::new(0),
             sockets: RefCell::default(),
             watched: RefCell::default(),
-            busy: RefCell::default(),
+            busy: Busy::default(),
             had_traffic: Cell::new(false),
             spare_buffer: Cell::new(None),
         });
@@ -122,7 +144,7 @@ impl Tcp {
         } else {
             AddressFamily::INET
         };
-        let socket = socket::stream(family)?;
+        let socket = stream(family)?;
         let settings = &self.shared.devices.settings.tcp;
         if let Some(size) = settings.sndbuf {
             sockopt::set_socket_send_buffer_size(&socket, size.min(i32::MAX as usize))?;
@@ -201,11 +223,21 @@ impl Tcp {
         Ok(TcpConnection::adopt(&self.shared, socket, peer, None)?)
     }
 
-    pub(super) fn activity(&self) -> Sockets {
-        match &*self.shared.busy.borrow() {
-            Some((_, BUSY_STREAK..)) => Sockets::OneBusy,
-            _ if self.shared.sockets.borrow().is_empty() => Sockets::None,
-            _ => Sockets::Several,
+    /// Follows each look at the epoll set. With `leads`, sockets are where the traffic is.
+    pub(super) fn review(&self, leads: bool, notices: &mut Vec<Notice>) -> Sockets {
+        let Shared {
+            busy,
+            reactor,
+            sockets,
+            ..
+        } = &*self.shared;
+        if let Some(socket) = busy.review(reactor, leads && !reactor.may_sleep()) {
+            self.shared.fetch(&socket, notices);
+        }
+        match busy.socket() {
+            Some(_) => Sockets::OneBusy,
+            None if sockets.borrow().is_empty() => Sockets::None,
+            None => Sockets::Several,
         }
     }
 
@@ -215,11 +247,10 @@ impl Tcp {
         self.shared.had_traffic.take()
     }
 
-    /// Has the busy socket read, which finds input one system call sooner than epoll would.
-    #[inline]
-    pub(super) fn suggest_busy(&self, notices: &mut Vec<Notice>) {
-        if let Some((socket, _)) = &*self.shared.busy.borrow() {
-            socket.announce(Events::IN | socket.interest(), notices);
+    #[inline(always)]
+    pub(super) fn read_busy(&self, notices: &mut Vec<Notice>) {
+        if let Some(socket) = self.shared.busy.socket() {
+            self.shared.fetch(&socket, notices);
         }
     }
 }
