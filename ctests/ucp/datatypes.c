@@ -23,6 +23,8 @@ typedef struct {
 static ucp_datatype_t generic;
 static int open_states;
 static ucs_status_t unpack_status;
+/* Called amid each piece, if set. */
+static void (*meddle)(void);
 
 static void invert(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
 {
@@ -66,6 +68,9 @@ static size_t pack(void *opaque, size_t offset, void *to, size_t room)
     EXPECT(offset <= state->size);
     size_t size = state->size - offset <= room ? state->size - offset : room - room % 12;
     invert(to, state->memory + offset, size);
+    if (meddle) {
+        meddle();
+    }
     return size;
 }
 
@@ -74,6 +79,9 @@ static ucs_status_t unpack(void *opaque, size_t offset, const void *from, size_t
     state_t *state = opaque;
 
     EXPECT(offset + size <= state->size);
+    if (meddle) {
+        meddle();
+    }
     invert(state->memory + offset, from, size);
     return unpack_status;
 }
@@ -298,6 +306,85 @@ CASE(unpack_error, ANYWHERE | EXTRA, "an error from unpack fails the receive, an
         }
     }
     ucp_dt_destroy(generic);
+}
+
+enum { ASIDES = 200, ASIDE = 100 };
+static int meddled;
+
+static void send_aside(void)
+{
+    if (meddled < ASIDES * 3 && meddled++ % 3 == 2) {
+        tag_send(&ops[meddled / 3 - 1], payload(meddled / 3 - 1), ASIDE, 1);
+    }
+    ucp_worker_progress(worker);
+}
+
+CASE(sends_in_conversion, EXTRA, "pack and unpack may send and progress, and no byte is disturbed")
+{
+    op_t send, recv;
+
+    establish();
+    create_generic();
+    prepare_views(0, MOST - 1000, GENERIC, GENERIC);
+    meddle = send_aside;
+    transfer(EXPECTED, &send, &recv);
+    if (ON_B) {
+        OK(recv.status);
+        check_view(0);
+    }
+    EXPECT(meddled / 3 > 50);
+    for (meddle = NULL; meddled < ASIDES * 3;) {
+        send_aside();
+    }
+    for (int n = 0; n < ASIDES; n++) {
+        tag_recv(&recv, inbox, ASIDE, 1, ALL_BITS);
+        finish_ok(&recv, "receive");
+        SAME(inbox, payload(n), ASIDE);
+    }
+    EQUAL(finish_all(ASIDES, "sends"), 0);
+    ucp_dt_destroy(generic);
+}
+
+static void close_midway(void)
+{
+    if (++meddled == 20) {
+        post_close(&ops[2], &peer, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+}
+
+static void close_in_conversion(int closer)
+{
+    establish();
+    create_generic();
+    prepare_views(0, MOST - 1000, GENERIC, GENERIC);
+    meddle = side == closer ? close_midway : NULL;
+    if (ON_A) {
+        posted(&ops[0], ucp_tag_send_nbx(peer.ep, from.buffer, from.count, 0,
+                                         PARAM(with_datatype(begin(&ops[0]), generic))));
+    } else {
+        posted(&ops[0], ucp_tag_recv_nbx(worker, to.buffer, to.count, 0, 0,
+                                         PARAM(with_datatype(begin_recv(&ops[0]), generic))));
+    }
+    ucs_status_t status = finish(&ops[0], "transfer");
+    if (side == closer) {
+        finish(&ops[2], "close");
+    }
+    if (ON_B && status == UCS_OK) {
+        check_view(0);
+    }
+    EXPECT(closer == B || status != UCS_OK);
+    EQUAL(open_states, 0);
+    ucp_dt_destroy(generic);
+}
+
+CASE(close_in_pack, PEER | EXTRA, "a forced close from pack ends the transfer on both sides")
+{
+    close_in_conversion(A);
+}
+
+CASE(close_in_unpack, PEER | EXTRA, "a forced close from unpack leaves its piece readable")
+{
+    close_in_conversion(B);
 }
 
 CASE(packed_sizes, SOLO | ONCE, "ucp_dt_query gives the packed size of each layout")

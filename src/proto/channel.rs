@@ -185,6 +185,11 @@ impl Channel {
             || self.held.back().is_some_and(|it| it.header().is_none())
     }
 
+    /// Operations that wait for the peer's answer.
+    pub fn awaited(&self) -> usize {
+        self.rma.outstanding() + self.offered()
+    }
+
     /// Sends whose data the peer has not asked for or taken.
     pub fn offered(&self) -> usize {
         self.offers.len()

@@ -324,6 +324,32 @@ impl Protocol {
         Ok(Some(id))
     }
 
+    /// Counts the next `len` bytes of an offered message as unpacked, if its receive takes pieces and
+    /// has had all before them. Returns its token, and its completion after the last.
+    pub fn express_piece(
+        &mut self,
+        channel: ChannelId,
+        offer: u64,
+        offset: usize,
+        len: usize,
+    ) -> Option<(Token, Option<Completion>)> {
+        let id = *self.channels.get(channel)?.inbound.get(&offer)?;
+        let inbound = &mut self.inbound[id];
+        let Receive { token, sink } = inbound.receive?;
+        let is_next = offer != 0
+            && matches!(sink, Sink::Pieces(_))
+            && inbound.staged.is_none()
+            && offset == inbound.arrived
+            && len <= inbound.length - offset;
+        if !is_next {
+            return None;
+        }
+        inbound.arrived += len;
+        let is_last = inbound.arrived == inbound.length;
+        let ended = is_last.then(|| self.remove_inbound(id)).flatten();
+        Some((token, ended.map(|it| sink.completion(it.tag, it.length))))
+    }
+
     pub(super) fn stage_if_needed(&mut self, id: InboundId) -> Result {
         let inbound = &mut self.inbound[id];
         if inbound.staged.is_none() && (inbound.receive.is_none() || inbound.pulls > 0) {

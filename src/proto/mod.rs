@@ -31,7 +31,7 @@ pub use event::{ActiveMessage, Completion, Event, Started, Ticket, Token};
 pub use flush::Waiter;
 pub use inbound::{InboundId, Receive, Sink};
 pub use input::{Body, LinkFrame};
-pub use offer::OfferRef;
+pub use offer::{OfferRef, PACKED_PIECE};
 pub use outbox::Parts;
 pub use rma::{Held, Rma, RmaKind};
 pub use send::{Envelope, Message, Source};

@@ -4,18 +4,23 @@
 //! receiver pulls the data and answers `Taken`, or answers `Fetch` and is sent it. A closing sender
 //! does not wait for either: it pushes the data.
 
+use std::any::Any;
+
 use super::outbox::{Frame, Then};
 use super::wire::{self, Header, Kind};
-use super::{Channel, Envelope, Event, Message, Protocol, Source, Token};
+use super::{Channel, Envelope, Event, Message, Phase, Protocol, Source, Token};
 use crate::endpoint::ChannelId;
 use crate::error::{Error, Result};
 use crate::memory::Payload;
 use crate::stats;
 use crate::sys::heap::Buf;
+use crate::sys::span::Src;
 use crate::transport::{self, Exposure};
 
 /// How much of a packed source is asked for at once: little enough to stay in the core's cache.
-const PACKED_PIECE: usize = 32 << 10;
+pub const PACKED_PIECE: usize = 32 << 10;
+/// The same on shared memory, where a frame that is one record is unpacked in place.
+const RING_PIECE: usize = (8 << 10) - 64;
 /// The piece of a striped message.
 const STRIPE: usize = 256 << 10;
 
@@ -23,12 +28,21 @@ const STRIPE: usize = 256 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OfferRef(pub ChannelId, u64);
 
+impl OfferRef {
+    /// The header of its data from `offset` on.
+    pub fn piece(self, offset: usize) -> Header {
+        Header::new(Kind::Data, [self.1, offset as u64])
+    }
+}
+
 pub struct Offer {
     /// `None` once the program has cancelled, and the data is a copy.
     token: Option<Token>,
     /// `None` for a synchronous send whose data went with its first frame.
     source: Option<Source>,
-    exposures: Vec<Exposure>,
+    /// Whether the peer may pull, and what must live while it does.
+    is_exposed: bool,
+    guards: Vec<Box<dyn Any>>,
     sync: bool,
     /// The receiver has answered, so a receive has matched it.
     matched: bool,
@@ -49,20 +63,26 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub(super) fn new(token: Token, source: Source, exposures: Vec<Exposure>) -> Self {
-        Self {
-            source: Some(source),
-            exposures,
-            sync: false,
-            ..Self::receipt(token)
+    pub(super) fn new(
+        token: Token,
+        source: Source,
+        exposures: impl IntoIterator<Item = Exposure>,
+    ) -> Self {
+        let mut offer = Self::receipt(token);
+        (offer.source, offer.sync) = (Some(source), false);
+        for exposure in exposures {
+            offer.is_exposed = true;
+            offer.guards.extend(exposure.guard);
         }
+        offer
     }
 
     pub(super) fn receipt(token: Token) -> Self {
         Self {
             token: Some(token),
             source: None,
-            exposures: Vec::new(),
+            is_exposed: false,
+            guards: Vec::new(),
             sync: true,
             matched: false,
             answer: Ok(()),
@@ -129,8 +149,13 @@ impl Offer {
 }
 
 impl Channel {
+    pub fn next_offer(&self) -> u64 {
+        self.last_offer + 1
+    }
+
+    #[inline]
     pub(super) fn add_offer(&mut self, offer: Offer) -> u64 {
-        self.last_offer += 1;
+        self.last_offer = self.next_offer();
         self.offers.insert(self.last_offer, offer);
         self.last_offer
     }
@@ -171,6 +196,35 @@ impl Protocol {
         );
         self.note_posted(id);
         Ok(())
+    }
+
+    /// Counts a tagged message that the worker has offered as the channel's `next_offer`.
+    #[inline]
+    pub fn offered(&mut self, id: ChannelId, data: Src<'static>, exposure: Exposure, token: Token) {
+        let channel = &mut self.channels[id];
+        channel.add_offer(Offer::new(
+            token,
+            Source::Bytes(Payload::lent(data)),
+            [exposure],
+        ));
+        self.stats
+            .sent(channel.kind, stats::Protocol::Rendezvous, data.len());
+        self.note_posted(id);
+    }
+
+    /// Ends an offer that is taken, if nothing more follows from that than its send's success.
+    #[inline]
+    pub fn express_taken(&mut self, id: ChannelId, number: u64) -> Option<Token> {
+        let channel = self
+            .channels
+            .get_mut(id)
+            .filter(|it| it.phase == Phase::Open)?;
+        let offer = channel.offers.get(&number)?;
+        let token = offer
+            .token
+            .filter(|_| offer.queued.is_none() && !offer.packing)?;
+        channel.offers.remove(&number);
+        Some(token)
     }
 
     pub(super) fn on_fetch(&mut self, id: ChannelId, number: u64, in_order: bool) {
@@ -233,7 +287,10 @@ impl Protocol {
 
     /// Asks for the next piece of a packed source, or completes an offer that needs nothing more.
     fn advance_offer(&mut self, id: ChannelId, number: u64) {
-        let Some(Channel { main, offers, .. }) = self.touch(id) else {
+        let Some(Channel {
+            main, offers, kind, ..
+        }) = self.touch(id)
+        else {
             return;
         };
         let Some(offer) = offers.get_mut(&number).filter(|offer| !offer.packing) else {
@@ -250,11 +307,11 @@ impl Protocol {
             (&offer.source, offer.token, offset < len)
         {
             if offer.cancelled || offer.queued.is_some() && offer.unwritten == 0 {
-                let length = if offer.cancelled {
-                    len - offset
-                } else {
-                    PACKED_PIECE.min(len - offset)
-                };
+                let length = (len - offset).min(match kind {
+                    _ if offer.cancelled => usize::MAX,
+                    transport::Kind::Shm => RING_PIECE,
+                    _ => PACKED_PIECE,
+                });
                 offer.packing = true;
                 self.events.push_back(Event::Pack {
                     token,
@@ -271,7 +328,28 @@ impl Protocol {
         }
     }
 
-    /// Answers `Event::Pack` with at least one byte from its offset on.
+    /// The offset and length of the next piece of an offer that is being packed, if that piece could go
+    /// straight to the link.
+    pub fn next_piece(&self, OfferRef(id, number): OfferRef) -> Option<(usize, usize)> {
+        let channel = self
+            .channels
+            .get(id)
+            .filter(|it| it.main.outbox.is_empty())?;
+        let offer = channel.offers.get(&number).filter(|it| !it.cancelled)?;
+        let (offset, len) = (offer.queued?, offer.source.as_ref()?.len());
+        (offset < len).then(|| (offset, RING_PIECE.min(len - offset)))
+    }
+
+    /// Counts `len` bytes of that piece as written, if they still could be.
+    pub fn count_piece(&mut self, offer: OfferRef, len: usize) -> bool {
+        let Some((offset, _)) = self.next_piece(offer) else {
+            return false;
+        };
+        let offer = self.channels[offer.0].offers.get_mut(&offer.1);
+        offer.map(|it| it.queued = Some(offset + len)).is_some()
+    }
+
+    /// Answers `Event::Pack` with bytes from its offset on. There are none if pieces were written.
     pub fn supply(&mut self, OfferRef(id, number): OfferRef, mut data: Payload) {
         let Some(Channel { main, offers, .. }) = self.touch(id) else {
             return;
@@ -281,10 +359,10 @@ impl Protocol {
         };
         offer.packing = false;
         let left = offer.source.as_ref().map_or(0, Source::len) - offer.queued.unwrap_or(0);
-        if offer.cancelled && data.len() == left && data.detach() {
+        if offer.cancelled && data.len() == left && left > 0 && data.detach() {
             offer.rest = Some(data);
             self.release_offer(id, number);
-        } else if offer.queued.is_some() && data.len() <= left {
+        } else if offer.queued.is_some() && (1..=left).contains(&data.len()) {
             offer.queue(number, &mut [main], &data);
         }
         self.advance_offer(id, number);
@@ -336,7 +414,7 @@ impl Protocol {
             return;
         }
         let offer = offers.get_mut(&number).expect("its caller found it");
-        offer.exposures.clear();
+        (offer.is_exposed, offer.guards) = (false, Vec::new());
         let result = offer.answer;
         if let Some(token) = offer.token.take() {
             self.complete(token, result);
@@ -350,6 +428,6 @@ impl Protocol {
             .get(id)
             .into_iter()
             .flat_map(|channel| channel.offers.values());
-        offers.any(|offer| offer.token == Some(token) && !offer.exposures.is_empty())
+        offers.any(|offer| offer.token == Some(token) && offer.is_exposed)
     }
 }

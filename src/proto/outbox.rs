@@ -148,10 +148,11 @@ impl Outbox {
         self.frames.push_back(frame);
     }
 
-    /// Fills `parts` with the next bytes to write. Fails if they are in an unmapped region.
-    pub fn gather<'a>(&'a self, parts: &mut Parts<'a>) -> Result<usize> {
+    /// Fills `parts` with the next bytes to write, from at most so many frames. Fails if they are in an
+    /// unmapped region.
+    pub fn gather<'a>(&'a self, parts: &mut Parts<'a>, frames: usize) -> Result<usize> {
         let (mut skip, mut total) = (self.written, 0);
-        for frame in &self.frames {
+        for frame in self.frames.iter().take(frames) {
             if parts.remaining_capacity() < 3 || total >= GATHER_LIMIT {
                 break;
             }

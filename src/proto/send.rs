@@ -103,6 +103,15 @@ impl Envelope<'_> {
 }
 
 impl Source {
+    /// The bytes, if they are the program's and there are any.
+    #[inline]
+    pub fn as_lent(&self) -> Option<Src<'static>> {
+        match self {
+            Self::Bytes(bytes) => bytes.as_lent().filter(|it| !it.is_empty()),
+            Self::Packed(_) => None,
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
@@ -240,8 +249,7 @@ impl Protocol {
                     Some(token),
                 ) => {
                     let len = frame.body.len() as u64;
-                    let offer =
-                        channel.add_offer(Offer::new(token, Source::Bytes(frame.body), Vec::new()));
+                    let offer = channel.add_offer(Offer::new(token, Source::Bytes(frame.body), []));
                     channel
                         .main
                         .outbox

@@ -161,6 +161,24 @@ impl Protocol {
         Some(token)
     }
 
+    /// The same for an offered message, if `pull` copies it.
+    #[inline(always)]
+    pub fn express_offer(
+        &mut self,
+        tag: u64,
+        length: usize,
+        pull: impl FnOnce(Dst<'static>) -> bool,
+    ) -> Option<Token> {
+        self.tags
+            .posted
+            .take_first(tag, |receive| match receive.sink {
+                Sink::Buffer(buffer) if length <= buffer.len() => {
+                    pull(buffer.take(length)).then_some(receive.token)
+                }
+                _ => None,
+            })
+    }
+
     /// Removes the oldest receive that matches.
     #[inline(always)]
     pub fn take_receive(&mut self, tag: u64) -> Option<Receive> {

@@ -36,7 +36,7 @@ macro_rules! kinds {
             }
 
             #[inline(always)]
-            pub fn header_len(self) -> usize {
+ pub const fn header_len(self) -> usize {
                 match self {
                     $(Self::$name => 8 + 8 * $words,)*
                 }

@@ -103,7 +103,6 @@ impl Stats {
     #[inline]
     pub fn endpoint_activity(&self, index: usize, activity: Activity) {
         if let Some(row) = self.row(index) {
-            let capped = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
             row.state.store(activity.state as u8, Relaxed);
             row.waits_for
                 .store(activity.waits_for.map_or(0, |wait| wait as u8 + 1), Relaxed);
@@ -111,6 +110,14 @@ impl Stats {
                 .store(capped(activity.queued_sends), Relaxed);
             row.awaiting_reply
                 .store(capped(activity.awaiting_reply), Relaxed);
+        }
+    }
+
+    /// Changes only the `awaiting_reply` of that.
+    #[inline]
+    pub fn endpoint_awaits(&self, index: usize, count: usize) {
+        if let Some(row) = self.row(index) {
+            row.awaiting_reply.store(capped(count), Relaxed);
         }
     }
 
@@ -151,9 +158,19 @@ fn add(counter: &AtomicU64, amount: usize) {
     counter.store(counter.load(Relaxed).wrapping_add(amount as u64), Relaxed);
 }
 
+fn capped(count: usize) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
+
 /// Fills `field`, cutting `bytes` short or padding them with zeros.
-fn store_bytes(field: &[AtomicU8], mut bytes: impl Iterator<Item = u8>) {
-    for place in field {
-        place.store(bytes.next().unwrap_or(0), Relaxed);
+#[inline]
+fn store_bytes<const N: usize>(field: &[AtomicU8; N], bytes: impl Iterator<Item = u8>) {
+    let mut padded = [0; N];
+    bytes
+        .take(N)
+        .enumerate()
+        .for_each(|(at, byte)| padded[at] = byte);
+    for (place, byte) in field.iter().zip(padded) {
+        place.store(byte, Relaxed);
     }
 }

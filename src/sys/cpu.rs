@@ -38,6 +38,27 @@ pub fn prefetch_for_read(address: *const u8) {
     }
 }
 
+/// Starts moving a line that another core is about to read to the cache that all of them share.
+#[inline(always)]
+pub fn demote(address: *const u8) {
+    // SAFETY: as in `prefetch_for_write`. A processor without the instruction takes it for a `nop`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("cldemote [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Whether the processor is one of AMD's, which alone have SSE4a.
+#[inline]
+pub fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// A read-modify-write operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtomicOp {

@@ -8,6 +8,7 @@ pub mod fd;
 pub mod heap;
 pub mod interfaces;
 pub mod library_path;
+pub mod lock;
 pub mod log_output;
 pub mod mapping;
 pub mod process;

@@ -7,7 +7,10 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::cpu::{LINE, prefetch_for_write};
+use super::cpu::{LINE, is_amd, prefetch_for_write};
+
+/// The most that is copied with no loop.
+pub const SHORT: usize = 64;
 
 /// Bytes that may be read. Laid out as `struct iovec`.
 #[derive(Clone, Copy, Debug)]
@@ -139,18 +142,25 @@ impl<'a> Dst<'a> {
         len
     }
 
-    /// The same, for at most eight bytes, with no call.
+    /// The same, for at most `SHORT` bytes, with no call.
     #[inline(always)]
-    pub fn copy_word_from(self, source: Src<'_>) {
+    pub fn copy_short_from(self, source: Src<'_>) {
         let (from, to, len) = (source.start, self.start, self.len.min(source.len));
+        assert!(len <= SHORT);
         // SAFETY: as in `copy_from`.
         unsafe {
-            match len {
-                8.. => ends::<u64>(from, to, 8),
-                4.. => ends::<u32>(from, to, len),
-                2.. => ends::<u16>(from, to, len),
-                1 => ends::<u8>(from, to, len),
-                0 => {}
+            if (8..=16).contains(&len) {
+                ends::<u64>(from, to, len);
+            } else if len > 32 {
+                ends::<[u8; 32]>(from, to, len);
+            } else if len > 16 {
+                ends::<[u8; 16]>(from, to, len);
+            } else if len >= 4 {
+                ends::<u32>(from, to, len);
+            } else if len >= 2 {
+                ends::<u16>(from, to, len);
+            } else if len == 1 {
+                ends::<u8>(from, to, len);
             }
         }
     }
@@ -181,30 +191,23 @@ impl<'a> Dst<'a> {
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller promises `len` bytes on both sides.
     unsafe {
-        if len >= 32 {
-            match len {
-                ..=64 => ends::<[u8; 32]>(from, to, len),
-                65..=PIECE => ptr::copy(from, to, len),
-                _ => copy_long(from, to, len),
-            }
-        } else if len >= 16 {
-            ends::<[u8; 16]>(from, to, len);
-        } else if len >= 8 {
-            ends::<u64>(from, to, len);
-        } else {
-            Dst::from_raw(to, len).copy_word_from(Src::from_raw(from, len));
+        match len {
+            ..=SHORT => Dst::from_raw(to, len).copy_short_from(Src::from_raw(from, len)),
+            65..=PIECE => ptr::copy(from, to, len),
+            _ => copy_long(from, to, len),
         }
     }
 }
 
-/// The C library gives longer copies to `rep movsb`, which on AMD processors takes half as long again
-/// unless both sides are aligned alike.
+/// The C library gives longer copies to `rep movsb`. On AMD's processors that takes half as long
+/// again as pieces do, unless both sides are aligned alike. On Intel's it is up to twice as quick,
+/// since it does not read the lines that it fills.
 const PIECE: usize = 2 << 10;
 
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     let distance = to.addr().wrapping_sub(from.addr());
-    let is_whole = distance.is_multiple_of(32) || distance < len || len > 32 * PIECE;
+    let is_whole = !is_amd() || distance.is_multiple_of(32) || distance < len || len > 32 * PIECE;
     let step = if is_whole { len } else { PIECE };
     for at in (0..len).step_by(step) {
         // SAFETY: the piece is within both ranges, and no earlier one has overwritten its source.
@@ -279,9 +282,6 @@ mod tests {
             let copied = Dst::from(&mut target[..]).copy_from(Src::from(&source[..len]));
             assert_eq!((copied, &target[..len]), (len, &source[..len]));
             assert!(target[len..].iter().all(|&byte| byte == 0));
-            let (mut word, len) = ([0; 9], len.min(8));
-            Dst::from(&mut word[..]).copy_word_from(Src::from(&source[..len]));
-            assert_eq!(word[..], [&source[..len], &[0; 9][len..]].concat());
         }
     }
 

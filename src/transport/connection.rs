@@ -76,8 +76,9 @@ pub trait Connection {
         None
     }
 
-    /// The size above which a message in this memory is better offered than sent.
-    fn eager_limit(&self, data: Src<'_>) -> usize;
+    /// The size above which a message in this memory is better offered than sent. The view is empty
+    /// if it could not be exposed. With `is_awaited`, a receive may be there to pull it at once.
+    fn eager_limit(&self, data: Src<'_>, is_awaited: bool) -> usize;
 
     /// Lets the peer `pull` from `data`, until the exposure is dropped or revoked.
     fn expose(&mut self, _data: Src<'static>) -> Option<Exposure> {

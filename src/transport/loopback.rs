@@ -174,7 +174,7 @@ impl Connection for LoopbackConnection {
         self.consumed += count;
     }
 
-    fn eager_limit(&self, _data: Src<'_>) -> usize {
+    fn eager_limit(&self, _data: Src<'_>, _is_awaited: bool) -> usize {
         16 << 10
     }
 

@@ -2,16 +2,18 @@
 
 use arrayvec::ArrayVec;
 
-use super::{InboundId, Message, Source, Token, Worker};
+use super::{InboundId, Message, Token, Worker};
 use crate::endpoint::{ChannelId, LinkId};
 use crate::error::{Error, Result};
 use crate::proto::{Held, Rma, RmaKind};
 use crate::sys::bytes::Reader;
-use crate::transport::{Access, Kind, Network, Outcome, Step};
+use crate::transport::{Access, Exposure, Kind, Network, Outcome, Step};
 
 /// From this size, a message is worth spreading over rails.
 pub(super) const STRIPED: usize = 512 << 10;
 pub(super) const MAX_LANES: usize = 8;
+/// The most that describes one exposure.
+pub(super) const DESCRIPTION: usize = 80;
 /// Up to here, a put that a device will carry is copied, so that it completes at once.
 const BUFFERED_PUT: usize = 256;
 
@@ -31,16 +33,28 @@ enum Way {
     Nowhere,
 }
 
+/// In an offer, each exposure's description follows its link's name, the lane's bandwidth and its length.
+#[inline]
+pub(super) fn label(name: u64, bandwidth: u32, exposure: &Exposure) -> [u8; 13] {
+    let label =
+        u128::from(name) | u128::from(bandwidth) << 64 | (exposure.description.len() as u128) << 96;
+    *label.to_le_bytes().first_chunk().expect("it is longer")
+}
+
+#[inline]
+pub(super) fn next_exposure<'a>(described: &mut Reader<'a>) -> Option<(u64, u32, &'a [u8])> {
+    Some((described.u64()?, described.u32()?, described.counted()?))
+}
+
 impl<N: Network> Worker<N> {
-    /// Offers a message, exposing it on each lane that can be pulled from. Each exposure is described
-    /// by its link's id, the lane's bandwidth, and the connection's own bytes.
+    /// Offers a message, exposing it on each lane that can be pulled from.
     pub(super) fn offer(&mut self, id: ChannelId, message: Message<'_>, token: Token) -> Result {
-        let (mut exposures, mut described) =
-            (Vec::new(), ArrayVec::<u8, { MAX_LANES * 80 }>::new());
+        let (mut exposures, mut described) = (
+            Vec::new(),
+            ArrayVec::<u8, { MAX_LANES * DESCRIPTION }>::new(),
+        );
         let is_large = message.source.len() >= STRIPED;
-        if let Source::Bytes(data) = &message.source
-            && let Some(data) = data.as_lent().filter(|data| !data.is_empty())
-        {
+        if let Some(data) = message.source.as_lent() {
             let channel = &self.proto.channels[id];
             let rails = channel
                 .rails
@@ -51,9 +65,7 @@ impl<N: Network> Worker<N> {
                 let Some(exposure) = link.carrier().and_then(|conn| conn.expose(data)) else {
                     continue;
                 };
-                described.extend(link.name().to_le_bytes());
-                described.extend(lane.bandwidth.to_le_bytes());
-                described.push(exposure.description.len() as u8);
+                described.extend(label(link.name(), lane.bandwidth, &exposure));
                 described.extend(exposure.description.iter().copied());
                 exposures.push(exposure);
             }
@@ -87,13 +99,12 @@ impl<N: Network> Worker<N> {
     /// Splits a pull among the sender's exposures, by bandwidth.
     fn start_pull(&mut self, id: ChannelId, inbound: InboundId) -> Option<()> {
         let (into, buf) = self.proto.plan_pull(inbound)?;
-        let mut bytes = [0; MAX_LANES * 80];
+        let mut bytes = [0; MAX_LANES * DESCRIPTION];
         let len = crate::sys::span::Dst::from(&mut bytes[..]).copy_from(buf.src());
         self.proto.pool.put(buf);
         let (mut described, mut sources) = (Reader(&bytes[..len]), ArrayVec::<_, MAX_LANES>::new());
         while !described.is_empty() {
-            let (name, bandwidth, exposure) =
-                (described.u64()?, described.u32()?, described.counted()?);
+            let (name, bandwidth, exposure) = next_exposure(&mut described)?;
             let mut links = self.proto.channels[id].lanes().map(|lane| lane.link);
             if let Some(link) = links.find(|&link| self.wires[link].link.name() == name) {
                 sources

@@ -7,9 +7,9 @@ use super::{Completion, Envelope, Receive, Ticket, Token, Worker};
 use crate::endpoint::{ChannelId, EndpointId, LinkId};
 use crate::proto::Protocol;
 use crate::proto::wire::{self, AmWord};
-use crate::sys::heap::Buf;
-use crate::sys::span::{Dst, Src};
-use crate::transport::shm::{Express, Follower};
+
+use crate::sys::span::{self, Dst, Src};
+use crate::transport::shm::{Express, Follower, Loan};
 use crate::transport::{Conn, Host, Kind, Network};
 
 /// The most messages that receives take from a ring before the next progress call.
@@ -32,22 +32,32 @@ pub(super) struct Favourite {
     pub channel: ChannelId,
 }
 
-/// A whole frame in a ring.
-struct Frame<'a> {
+/// A frame that is one record of a ring.
+pub(super) struct Frame<'a> {
     rings: &'a Express,
-    word: u64,
-    body: Src<'a>,
-    /// What is left of its record, which may hold more frames.
-    record: usize,
+    pub word: u64,
+    /// With any further words of its header.
+    pub body: Src<'a>,
 }
 
 impl Frame<'_> {
     /// Its body must not be read again.
     #[inline(always)]
-    fn consume(self, proto: &Protocol) {
-        let count = wire::SHORT + self.body.len();
-        proto.stats.received(Kind::Shm, count);
-        self.rings.consume(count, self.record);
+    pub fn consume(self, proto: &Protocol) {
+        self.rings.consume(self.count(proto));
+    }
+
+    /// Consumes it, but keeps all of it readable.
+    #[inline(always)]
+    pub fn lend(self, proto: &Protocol) -> Loan {
+        Loan::new(self.rings, self.count(proto))
+    }
+
+    #[inline(always)]
+    fn count(&self, proto: &Protocol) -> usize {
+        let len = wire::SHORT + self.body.len();
+        proto.stats.received(Kind::Shm, len);
+        len
     }
 }
 
@@ -78,23 +88,25 @@ impl<N: Network> Worker<N> {
         written
     }
 
-    /// The same, for at most eight bytes and no header, in half the instructions.
+    /// The same, for one cache line with no header, in half the instructions.
     #[inline(always)]
-    pub fn send_word(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
+    pub fn send_short(&mut self, id: EndpointId, envelope: Envelope<'_>, data: Src<'_>) -> bool {
+        if data.len() > Express::SHORT || !envelope.trailer().is_empty() {
+            return false;
+        }
         let Some((rings, head)) = self.express_way(id, envelope, data.len()) else {
             return false;
         };
-        envelope.trailer().is_empty()
-            && rings.try_write_word(
-                head,
-                data,
-                #[inline(always)]
-                || {
-                    self.proto
-                        .stats
-                        .sent(Kind::Shm, envelope.counts_as(), data.len())
-                },
-            )
+        rings.try_write_short(
+            head,
+            data,
+            #[inline(always)]
+            || {
+                self.proto
+                    .stats
+                    .sent(Kind::Shm, envelope.counts_as(), data.len())
+            },
+        )
     }
 
     /// As `send_express`, for `len` bytes in several parts.
@@ -166,7 +178,7 @@ impl<N: Network> Worker<N> {
         };
         let quota = favourite.follower.quota(self.turn, READ_AHEAD);
         if quota > 0 {
-            self.armed = false;
+            (self.armed, self.backlog) = (false, 0);
             self.net.note_traffic();
         }
         quota
@@ -182,6 +194,7 @@ impl<N: Network> Worker<N> {
         if let Some(favourite) = &mut self.favourite
             && favourite.follower.end_batch(count)
             && !self.proto.has_receives()
+            && !self.proto.has_unexpected()
         {
             self.backlog = BACKLOG;
         }
@@ -200,37 +213,45 @@ impl<N: Network> Worker<N> {
         self.proto.post(tag, mask, receive)
     }
 
-    /// The favourite link's next frame, if it is of this kind, has no flags and is in one record.
+    /// The favourite link's next frame, if it is of this kind, has no flags, is one record and has a
+    /// body of at most `longest` bytes.
     #[inline(always)]
-    fn plain_frame<'a>(
+    pub(super) fn plain_frame<'a>(
         favourite: &'a Option<Favourite>,
         proto: &Protocol,
         kind: wire::Kind,
+        longest: usize,
     ) -> Option<Frame<'a>> {
         let rings = &favourite.as_ref()?.follower.rings;
-        let record = rings.record()?;
+        let record = rings.record(longest.saturating_add(wire::SHORT))?;
         let (front, word) = wire::split_short(record.first()?);
-        let (len, rest) = ((front >> 32) as usize, record.skip(wire::SHORT));
-        let is_plain = front as u32 == kind as u32 && len <= rest.len() && proto.events.is_empty();
-        is_plain.then_some(Frame {
-            rings,
-            word,
-            body: rest.take(len),
-            record: record.len(),
-        })
+        let body = record.skip(wire::SHORT);
+        let len = record.len().checked_sub(kind.header_len())?;
+        if front != wire::plain_front(kind, len) || !proto.events.is_empty() {
+            return None;
+        }
+        Some(Frame { rings, word, body })
+    }
+
+    /// The kind of that frame, whatever its form.
+    #[inline(always)]
+    pub fn express_kind(&self) -> Option<wire::Kind> {
+        let rings = &self.favourite.as_ref()?.follower.rings;
+        let [kind] = rings.record(usize::MAX)?.first()?;
+        wire::Kind::from_byte(kind)
     }
 
     /// Completes the oldest receive from the favourite link, if its message is next there.
     #[inline(always)]
     pub fn express_tag(&mut self) -> Option<Received> {
-        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag, usize::MAX)?;
         let (tag, data) = (frame.word, frame.body);
         let (token, length) = (self.proto.express_tag(tag, data)?, data.len());
         frame.consume(&self.proto);
         Some(Received { token, tag, length })
     }
 
-    /// The same for any other receive. If it takes pieces, the message is returned for the caller to
+    /// The same for any other receive. If it takes pieces, the message is lent for the caller to
     /// unpack. With `may_keep`, messages that no receive matches are kept on the way.
     #[inline(always)]
     pub fn express_other(
@@ -238,39 +259,26 @@ impl<N: Network> Worker<N> {
         may_keep: bool,
         count: &mut u32,
         quota: u32,
-    ) -> Option<(Token, Completion, Option<Buf>)> {
+    ) -> Option<(Receive, Completion, Option<Loan>)> {
         while *count < quota {
-            let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+            let frame =
+                Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag, usize::MAX)?;
             let (tag, data) = (frame.word, frame.body);
-            let (length, mut spare) = (data.len(), self.proto.pool.get(data.len())?);
-            let receive = self.proto.take_receive(tag);
-            let is_copied = match receive {
-                Some(receive) => !receive.sink.fill(data),
-                None if may_keep => true,
-                None => {
-                    self.proto.pool.put(spare);
-                    return None;
-                }
-            };
-            if is_copied {
-                spare.dst().copy_from(data);
+            if let Some(receive) = self.proto.take_receive(tag) {
+                *count += 1;
+                let packed = if receive.sink.fill(data) {
+                    frame.consume(&self.proto);
+                    None
+                } else {
+                    Some(frame.lend(&self.proto).after(wire::SHORT))
+                };
+                return Some((receive, receive.sink.completion(tag, data.len()), packed));
             }
-            frame.consume(&self.proto);
+            let copy = may_keep.then(|| self.proto.pool.copy_of(data))??;
             *count += 1;
-            let Some(Receive { token, sink }) = receive else {
-                self.proto
-                    .keep(self.favourite.as_ref()?.channel, tag, spare);
-                self.settle();
-                continue;
-            };
-            spare.truncate(sink.capacity());
-            let packed = if is_copied {
-                Some(spare)
-            } else {
-                self.proto.pool.put(spare);
-                None
-            };
-            return Some((token, sink.completion(tag, length), packed));
+            frame.consume(&self.proto);
+            self.proto.keep(self.favourite.as_ref()?.channel, tag, copy);
+            self.settle();
         }
         None
     }
@@ -285,9 +293,9 @@ impl<N: Network> Worker<N> {
             return Some(received);
         }
         let allowance = std::mem::take(&mut self.backlog).checked_sub(1)?;
-        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag, usize::MAX)?;
         let (found, data) = (frame.word, frame.body);
-        if (found ^ tag) & mask != 0 || data.len() > into.len() || self.proto.has_receives() {
+        if (found ^ tag) & mask != 0 || data.len() > into.len() {
             return None;
         }
         self.backlog = allowance;
@@ -296,11 +304,37 @@ impl<N: Network> Worker<N> {
         Some((found, length))
     }
 
+    /// The same for a short one that is still in its ring. It calls nothing until its very end.
+    #[inline(always)]
+    pub fn receive_short(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        into: Dst<'_>,
+        on_success: impl FnOnce(u64, usize),
+    ) -> bool {
+        let Some(allowance) = self.backlog.checked_sub(1) else {
+            return false;
+        };
+        debug_assert!(!self.proto.has_unexpected() && !self.proto.has_receives());
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag, span::SHORT);
+        let Some(frame) =
+            frame.filter(|it| (it.word ^ tag) & mask == 0 && it.body.len() <= into.len())
+        else {
+            return false;
+        };
+        self.backlog = allowance;
+        on_success(frame.word, frame.body.len());
+        into.take(frame.body.len()).copy_short_from(frame.body);
+        frame.consume(&self.proto);
+        true
+    }
+
     /// Copies the favourite link's next message to `into`, if it is an active one that fits and wants
     /// no way back. Returns its length, with its header, which comes last.
     #[inline(always)]
     pub fn express_message(&mut self, into: Dst<'_>) -> Option<(AmWord, usize)> {
-        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Am)?;
+        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Am, usize::MAX)?;
         let (word, body) = (frame.word, frame.body);
         let (word, len) = (AmWord::unpack(word), body.len());
         if len > into.len() || usize::from(word.header_len) > len {
@@ -314,7 +348,8 @@ impl<N: Network> Worker<N> {
     /// Gives the favourite link's next stream bytes to the receive that waits for them.
     #[inline(always)]
     pub fn express_stream(&mut self) -> Option<Received> {
-        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Stream)?;
+        let frame =
+            Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Stream, usize::MAX)?;
         let data = frame.body;
         let token = self
             .proto

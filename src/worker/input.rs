@@ -66,6 +66,7 @@ impl<N: Network> Worker<N> {
     #[inline]
     pub(super) fn read(&mut self, id: LinkId) -> bool {
         let mut moved = false;
+        self.backlog = 0;
         while let Some(wire) = self
             .wires
             .get_mut(id)
@@ -164,6 +165,7 @@ fn read_frames(wire: &mut Wire, proto: &mut Protocol, on_rail: bool) -> Stop {
         return Stop::Dry;
     };
     let (id, had_events, limit) = (link.channel, proto.events.len(), link.received + BYTES);
+    let had_pulls = proto.channels[id].pulls.len();
     for _ in 0..STEPS {
         if body.is_none() {
             let input = or_stop!(conn.peek(), Stop::Ended);
@@ -194,9 +196,13 @@ fn read_frames(wire: &mut Wire, proto: &mut Protocol, on_rail: bool) -> Stop {
                 link.received += count as u64;
                 continue;
             }
-            if proto.events.len() > had_events
-                && decoder.is_empty()
-                && input.first() == Some([Kind::Tag as u8])
+            // These too are cheaper to take once the program has heard of what came before.
+            if decoder.is_empty()
+                && match input.first().and_then(|[kind]| Kind::from_byte(kind)) {
+                    Some(Kind::Tag | Kind::Data) => proto.events.len() > had_events,
+                    Some(Kind::TagOffer) => proto.channels[id].pulls.len() > had_pulls,
+                    _ => false,
+                }
             {
                 return Stop::Paused;
             }

@@ -15,6 +15,7 @@ mod listener;
 mod operations;
 mod output;
 mod rails;
+mod rendezvous;
 mod report;
 mod wakeup;
 
@@ -56,7 +57,7 @@ pub struct Worker<N = Host> {
     wires: SlotMap<LinkId, Wire>,
     proto: Protocol,
     favourite: Option<express::Favourite>,
-    /// See `end_express`.
+    /// See `end_express`. While it is not zero, no receive is posted and no message is kept.
     backlog: u32,
     notices: Vec<Notice>,
     /// Links to look at in the next progress call, though no notice may name them.

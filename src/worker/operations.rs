@@ -89,51 +89,54 @@ impl<N: Network> Worker<N> {
         let channel = &self.proto.channels[id];
         let chosen =
             self.limits.eager[usize::from(matches!(channel.kind, Kind::Tcp | Kind::Verbs))];
-        let data = if let Source::Bytes(data) = &message.source {
-            data.src()
-        } else {
-            Src::EMPTY
-        };
+        let data = message.source.as_lent().unwrap_or(Src::EMPTY);
         let conn = self.wires[channel.main.link].link.conn.as_ref();
         message.is_offered(
             channel,
             chosen
-                .or_else(|| Some(conn?.eager_limit(data)))
+                .or_else(|| {
+                    Some(conn?.eager_limit(data, matches!(message.envelope, Envelope::Tag(_))))
+                })
                 .unwrap_or(8 << 10),
         )
     }
 
     #[inline(always)]
     pub fn send(&mut self, id: EndpointId, message: Message<'_>, token: Token) -> Started {
-        match (self.clear_way(id, &message), message.source) {
-            (Some((channel, head)), Source::Bytes(data)) => {
-                self.write_through(channel, head, message.envelope, data, token)
+        let Some(channel) = self.clear_way(id) else {
+            return self.enqueue(id, message, token);
+        };
+        let (is_offered, envelope) = (self.is_offered(channel, &message), message.envelope);
+        let len = message.source.len();
+        let is_one_frame = !is_offered && len <= wire::PIECE && envelope.trailer().is_empty();
+        if let (true, Envelope::Tag(tag), Some(data)) =
+            (is_offered, envelope, message.source.as_lent())
+            && self.offer_express(channel, tag, data, token).is_some()
+        {
+            return Started::Pending(Ticket::Channel(channel));
+        }
+        match (
+            envelope.plain_head(len).filter(|_| is_one_frame),
+            message.source,
+        ) {
+            (Some(head), Source::Bytes(data)) => {
+                self.write_through(channel, head, envelope, data, token)
             }
-            (_, source) => self.enqueue(id, Message { source, ..message }, token),
+            (_, source) => self.enqueue(id, Message { envelope, source }, token),
         }
     }
 
-    /// The channel and the head of a message that is one frame, with nothing ahead and no burst.
+    /// An endpoint's channel, if it has nothing queued and is in no burst.
     #[inline(always)]
-    fn clear_way(
-        &self,
-        id: EndpointId,
-        message: &Message<'_>,
-    ) -> Option<(ChannelId, [u8; wire::SHORT])> {
-        let (id, len) = (self.open_channel(id)?, message.source.len());
+    fn clear_way(&self, id: EndpointId) -> Option<ChannelId> {
+        let id = self.open_channel(id)?;
         let channel = self.proto.channels.get(id)?;
         let wire = self.wires.get(channel.main.link)?;
-        let is_clear = channel.is_clear()
-            && wire.is_counted
-            && wire.burst.turn != self.turn
-            && !self.armed
-            && len <= wire::PIECE
-            && message.envelope.trailer().is_empty()
-            && !self.is_offered(id, message);
-        Some((id, message.envelope.plain_head(len).filter(|_| is_clear)?))
+        (channel.is_clear() && wire.is_counted && wire.burst.turn != self.turn && !self.armed)
+            .then_some(id)
     }
 
-    /// Writes such a message, and queues it only if the link does not take it all.
+    /// Writes a message of one frame to it, and queues it only if the link does not take it all.
     #[inline(always)]
     fn write_through(
         &mut self,
@@ -292,6 +295,7 @@ impl<N: Network> Worker<N> {
     /// Receives the oldest message whose tag equals `tag` under `mask`.
     #[inline(always)]
     pub fn receive(&mut self, tag: u64, mask: u64, receive: Receive) -> Started {
+        self.backlog = 0;
         match self.proto.receive(tag, mask, receive) {
             Started::Pending(Ticket::Committed) => self.claimed(None),
             Started::Done(completion) => self.claimed(Some(completion)),

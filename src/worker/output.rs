@@ -90,13 +90,19 @@ impl<N: Network> Worker<N> {
     /// Writes one lane's outbox until it is empty or the link is full.
     fn write(&mut self, id: ChannelId, index: usize) -> bool {
         let mut wrote = false;
+        // A frame that has a ring's record to itself can be read the express way.
+        let frames = if self.proto.channels[id].kind == Kind::Shm {
+            1
+        } else {
+            usize::MAX
+        };
         while let Some(lane) = self.proto.channels[id].lane_mut(index) {
             let (link_id, link) = (lane.link, &mut self.wires[lane.link].link);
             if lane.outbox.is_empty() && !link.has_backlog() {
                 break;
             }
             let mut parts = Parts::new();
-            let gathered = lane.outbox.gather(&mut parts);
+            let gathered = lane.outbox.gather(&mut parts, frames);
             let count = if gathered.is_ok() {
                 link.write(&parts)
             } else {

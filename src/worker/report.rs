@@ -71,6 +71,15 @@ impl<N: Network> Worker<N> {
         ]
     }
 
+    /// As `report`, for an open channel of which only the offers have changed.
+    #[inline]
+    pub(super) fn report_offers(&self, id: ChannelId) {
+        let channel = &self.proto.channels[id];
+        self.proto
+            .stats
+            .endpoint_awaits(channel.endpoint.index(), channel.awaited());
+    }
+
     /// Publishes a channel's state in its endpoint's row.
     pub(super) fn report(&mut self, id: ChannelId) {
         let (channel, stats) = (&self.proto.channels[id], &self.proto.stats);
@@ -107,7 +116,7 @@ impl<N: Network> Worker<N> {
             () if connected => stats::State::Open,
             () => stats::State::Connecting,
         };
-        let awaiting_reply = channel.rma.outstanding() + channel.offered();
+        let awaiting_reply = channel.awaited();
         let waits_for = (is_closing || channel.has_flush()).then_some(wait);
         stats.endpoint_activity(
             owner.index(),

@@ -306,7 +306,7 @@ impl Connection for FakeConnection {
         (self.kind == Kind::Tcp).then(|| (address(self.id), address(self.id ^ 1)))
     }
 
-    fn eager_limit(&self, _: Src<'_>) -> usize {
+    fn eager_limit(&self, _: Src<'_>, _: bool) -> usize {
         self.fabric.borrow().plan.eager_limit
     }
 

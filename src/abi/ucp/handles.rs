@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
 
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use rustc_hash::FxHashMap;
 use slotmap::Key;
 
@@ -16,6 +15,7 @@ use crate::abi::ucs::types::ucs_thread_mode_t;
 use crate::sys::cell::{Exclusive, Lent};
 use crate::sys::fd::fork_count;
 use crate::sys::heap::Buf;
+use crate::sys::lock::{Guard, Lock};
 use crate::worker::{Context, EndpointId, ListenerId, Waker, Worker};
 
 #[derive(Clone)]
@@ -44,8 +44,10 @@ impl ContextHandle {
 /// Callbacks call back in, so everything here is in a cell, and no borrow is held across one.
 pub(super) struct WorkerHandle {
     /// Only for `UCS_THREAD_MODE_MULTI`. It is held across callbacks.
-    pub lock: Option<ReentrantMutex<()>>,
+    pub lock: Option<Lock>,
     pub forks: u32,
+    /// A datatype's function is packing or unpacking a piece.
+    pub is_converting: Cell<bool>,
     pub requests: RequestPool,
     pub core: Exclusive<Worker>,
     pub messages: Messages,
@@ -70,7 +72,7 @@ pub(super) struct WorkerHandle {
 /// A worker that this thread may use.
 pub(super) struct Entered<'a> {
     worker: &'a WorkerHandle,
-    _guard: Option<ReentrantMutexGuard<'a, ()>>,
+    _guard: Option<Guard<'a>>,
 }
 
 impl std::ops::Deref for Entered<'_> {
@@ -94,7 +96,7 @@ impl WorkerHandle {
     pub fn enter(&self) -> Entered<'_> {
         Entered {
             worker: self,
-            _guard: self.lock.as_ref().map(ReentrantMutex::lock),
+            _guard: self.lock.as_ref().map(Lock::enter),
         }
     }
 
@@ -170,10 +172,9 @@ impl WorkerHandle {
             handle.user_data.set(std::ptr::null_mut());
             handle.name.set(None);
         }
-        let ep = slot
-            .map_addr(|address| address | generation(id) << GENERATION_SHIFT)
-            .cast_mut()
-            .cast();
+        let ep = std::ptr::without_provenance_mut(
+            slot.expose_provenance() | generation(id) << GENERATION_SHIFT,
+        );
         if self.lock.is_none() {
             handle.unlocked.set(ep);
         }
@@ -220,9 +221,8 @@ fn generation(id: EndpointId) -> usize {
 
 #[inline(always)]
 unsafe fn slot<'a>(ep: ucp_ep_h) -> (&'a WorkerHandle, &'a EndpointHandle) {
-    let slot = ep
-        .map_addr(|address| address & ((1 << GENERATION_SHIFT) - 1))
-        .cast::<EndpointHandle>();
+    let address = ep.addr() & ((1 << GENERATION_SHIFT) - 1);
+    let slot = std::ptr::with_exposed_provenance::<EndpointHandle>(address);
     // SAFETY: the handle came from `WorkerHandle::endpoint`, and the worker outlives its use.
     unsafe { (&*(*slot).worker, &*slot) }
 }

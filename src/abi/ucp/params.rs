@@ -41,11 +41,6 @@ impl Params {
     }
 
     #[inline(always)]
-    pub fn raw(self) -> *const ucp_request_param_t {
-        self.raw
-    }
-
-    #[inline(always)]
     pub fn has(self, bit: ucp_op_attr_t) -> bool {
         self.mask & bit as u32 != 0
     }
@@ -97,6 +92,17 @@ impl Params {
             return None;
         }
         self.element_size()?.checked_mul(count)
+    }
+
+    /// Whether the count is of bytes in host memory, and `flag` is not set. It takes few instructions.
+    #[inline(always)]
+    pub fn is_bytes_without(self, flag: ucp_op_attr_t) -> bool {
+        let unusual =
+            UCP_OP_ATTR_FIELD_MEMH as u32 | UCP_OP_ATTR_FIELD_MEMORY_TYPE as u32 | flag as u32;
+        self.mask & unusual == 0
+            && self
+                .datatype()
+                .is_none_or(|it| it == 1 << UCP_DATATYPE_SHIFT)
     }
 
     /// The length of a buffer that is contiguous, in host memory, and at the address given.

@@ -7,6 +7,7 @@ use super::handles::{WorkerHandle, enter_endpoint, unlocked_endpoint};
 use super::params::Params;
 use super::pool::{Extra, Kind, RequestPtr, operate};
 use super::types::ucp_ep_h;
+use super::types::ucp_op_attr_t::UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
 use crate::abi::ucs::status::ucs_status_ptr_t;
 use crate::error::Result;
 use crate::memory::Payload;
@@ -16,7 +17,7 @@ use crate::worker::{EndpointId, Envelope, Message, Receive, Sink, Source};
 /// Up to here, a scattered buffer is packed at once. A longer one is packed as it is sent.
 const PACK_AT_ONCE: usize = 32 << 10;
 
-/// The whole of a plain send of one word on a worker with no lock. An export tries this and otherwise
+/// The whole of a plain send of one cache line on a worker with no lock. An export tries this and otherwise
 /// jumps to a twin that calls `send`, so that here nothing is kept on the stack: a load that cannot
 /// be forwarded from such a store waits for every earlier store, those to the ring included.
 #[inline(always)]
@@ -29,16 +30,16 @@ pub(super) unsafe fn send_at_once(
 ) -> bool {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        let Some(len @ ..=8) = params.simple_length(count) else {
+        if !params.is_bytes_without(UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
             return false;
-        };
+        }
         let Some((worker, id)) = unlocked_endpoint(ep) else {
             return false;
         };
         let Some(mut core) = worker.core.try_borrow_mut() else {
             return false;
         };
-        core.send_word(id, envelope, Src::from_raw(buffer.cast(), len))
+        core.send_short(id, envelope, Src::from_raw(buffer.cast(), count))
     }
 }
 
@@ -55,14 +56,9 @@ pub(super) unsafe fn send<'a>(
     unsafe {
         if let Some(len) = params.simple_length(count) {
             let data = Src::from_raw(buffer.cast(), len);
-            let is_sent = match unlocked_endpoint(ep) {
-                Some((worker, id)) => worker.core().send_express(id, envelope(), data),
-                None => {
-                    let (worker, id) = enter_endpoint(ep);
-                    worker.core().send_word(id, envelope(), data)
-                }
-            };
-            if is_sent {
+            let (worker, id) = enter_endpoint(ep);
+            let mut core = worker.core();
+            if core.send_short(id, envelope(), data) || core.send_express(id, envelope(), data) {
                 return std::ptr::null_mut();
             }
         }

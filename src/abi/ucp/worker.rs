@@ -86,6 +86,7 @@ unsafe fn create(
             })?;
         }
         Ok(WorkerHandle {
+            is_converting: false.into(),
             lock: (thread_mode == UCS_THREAD_MODE_MULTI).then(Default::default),
             forks: crate::sys::fd::fork_count(),
             requests: Default::default(),
@@ -239,15 +240,18 @@ pub unsafe extern "C" fn ucp_worker_address_query(
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the worker is ours.
     let worker = unsafe { WorkerHandle::of(worker) };
-    if worker.lock.is_none() {
-        if worker.core.if_sealed(Worker::skip_quiet_turn) {
-            return 0;
-        }
-        if let Some(mut core) = worker.core.try_borrow_mut()
-            && core.skip_idle_turn()
-        {
-            return 0;
-        }
-    }
-    worker.progress()
+    worker.with(
+        #[inline(always)]
+        move || {
+            if worker.core.if_sealed(Worker::skip_quiet_turn) {
+                return 0;
+            }
+            if let Some(mut core) = worker.core.try_borrow_mut()
+                && core.skip_idle_turn()
+            {
+                return 0;
+            }
+            worker.progress()
+        },
+    )
 }

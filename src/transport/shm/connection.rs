@@ -6,24 +6,29 @@ use std::sync::Arc;
 use super::allocation::Share;
 use super::copy::{self, Puller};
 use super::express::Express;
+use super::loan::Room;
 use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
-use super::roster::Roster;
+use super::roster::{COMMON_LAP, Roster};
+use super::segment::RING_CAPACITY;
 use crate::error::{Error, Result};
+use crate::sys::cpu;
 use crate::sys::process::{self, Remote};
 use crate::sys::span::{Dst, Src};
 use crate::transport::{Access, Connection, Exposure, Kind, Operation, Outcome, Step, Token};
 
 /// Longer writes are cut into records of this size, so that the reader copies one out while the
 /// writer copies the next in.
-const RECORD: usize = (8 << 10) - 8;
+const RECORD: usize = (8 << 10) + 56;
+/// In a burst, the records before them do that. Each size holds a round body with its head.
+const BURST_RECORD: usize = (16 << 10) + 56;
 /// A lap grows to hold so many records. Short ones then keep to a few pages. The lines of long ones
 /// have left the reader's own cache before they are written again, which makes that half as fast again.
 const RECORDS_PER_LAP: usize = 256;
 /// The least for a writer that does not wait for answers.
 const BURST_LAP: usize = 256 << 10;
-/// From this size, the peer copying straight from an allocation beats two copies through the ring.
-const MAPPED_LIMIT: usize = 8 << 10;
-/// The same for cross-memory attach, which pins pages in a system call.
+/// From this size, the peer copying straight from the buffer beats two copies through the ring.
+const DIRECT_LIMIT: usize = 8 << 10;
+/// The same for cross-memory attach, if a handler must first ask for the data, and on AMD's processors.
 const ATTACH_LIMIT: usize = 32 << 10;
 /// Without it, an offer saves only the copy of an unexpected message.
 const RING_LIMIT: usize = 256 << 10;
@@ -51,9 +56,7 @@ impl ShmConnection {
         let len = N
             .saturating_add(parts[0].len())
             .saturating_add(parts[1].len());
-        len <= Express::LIMIT
-            && (self.rings.0.writer.has_room(len) || self.make_room(len))
-            && self.rings.try_write(head, parts)
+        len <= Express::LIMIT && self.find_room(len) && self.rings.try_write(head, parts)
     }
 
     #[inline(always)]
@@ -67,21 +70,40 @@ impl ShmConnection {
     pub fn reserve(&mut self, len: usize) -> Option<Dst<'_>> {
         // A longer record could wait for a report that the reader does not owe.
         assert!(len <= FIRST_LAP * 5 / 8);
-        (self.rings.0.writer.has_room(len) || self.make_room(len))
-            .then(|| self.rings.0.writer.space(len))
+        self.find_room(len).then(|| self.rings.0.writer.space(len))
     }
 
-    /// Sends the first `len` bytes of what was just reserved. The rest must be untouched.
+    /// Sends the first `len` bytes of what was just reserved.
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
-        self.rings.0.writer.write(len, |_| {});
-        self.rings.0.after_write(len);
+        let pair = &*self.rings.0;
+        pair.after_write(pair.writer.write(len, |_| {}).expect("it was reserved"));
+    }
+
+    /// As `reserve`, for a writer that is the program's. It gets none where its stores would be slow.
+    pub fn lend_room(&mut self, len: usize) -> Option<Room> {
+        let is_lent = !self.rings.0.pen.bypasses_cache(len) && self.reserve(len).is_some();
+        is_lent.then(|| Room::new(&self.rings, len))
+    }
+
+    pub fn has_lent(&self, room: &Room) -> bool {
+        Rc::ptr_eq(&self.rings.0, &room.rings.0)
+    }
+
+    /// Does all of a `pull` from the start of an exposure, if it would be done on the spot.
+    pub fn pull_at_once(&mut self, into: Dst<'static>, exposure: &[u8]) -> bool {
+        self.puller.pull_at_once(&self.rings.0, into, exposure)
+    }
+
+    #[inline(always)]
+    fn find_room(&mut self, len: usize) -> bool {
+        self.rings.0.writer.has_room(len) || self.make_room(len)
     }
 
     #[inline(never)]
     fn make_room(&mut self, len: usize) -> bool {
         let pair = &*self.rings.0;
-        if pair.stage.get() == Stage::Knocking || pair.ended.get() {
+        if pair.stage.get() == Stage::Knocking || pair.ended.get() || pair.is_lent.get() {
             return false;
         }
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
@@ -90,7 +112,10 @@ impl ShmConnection {
         } else {
             FIRST_LAP
         };
-        let wanted = (len * RECORDS_PER_LAP).next_power_of_two().max(least);
+        let wanted = match (len * RECORDS_PER_LAP).next_power_of_two() {
+            lap @ ..=COMMON_LAP => lap.max(least),
+            _ => RING_CAPACITY,
+        };
         let grow = || {
             self.roster
                 .grant(pair.writer.lap(), std::mem::take(was_full))
@@ -130,12 +155,16 @@ impl Connection for ShmConnection {
         let mut written = 0;
         while written < total {
             let len = (total - written)
-                .min(RECORD)
+                .min(if self.rings.0.is_bursting() {
+                    BURST_RECORD
+                } else {
+                    RECORD
+                })
                 .min(self.rings.0.writer.max_record());
-            if !self.rings.0.writer.has_room(len) && !self.make_room(len) {
+            if !self.find_room(len) {
                 break;
             }
-            self.rings.0.writer.write(len, |mut record| {
+            let record = self.rings.0.writer.write(len, |mut record| {
                 while !record.is_empty() {
                     if part.is_empty() {
                         part = *parts.next().expect("the parts hold the total");
@@ -145,7 +174,12 @@ impl Connection for ShmConnection {
                 }
             });
             written += len;
-            self.rings.0.notify_if_wished();
+            let (pair, record) = (&*self.rings.0, record.expect("it had room"));
+            if written == total || pair.is_bursting() {
+                pair.after_records(record, total);
+            } else {
+                pair.notify_if_wished();
+            }
         }
         written
     }
@@ -174,10 +208,13 @@ impl Connection for ShmConnection {
         self.rings.0.report_if_due();
     }
 
-    fn eager_limit(&self, data: Src<'_>) -> usize {
-        if data.len() > MAPPED_LIMIT && Share::holding(data).is_some() {
-            MAPPED_LIMIT
-        } else if self.puller.witness(&self.rings.0).is_some() {
+    fn eager_limit(&self, data: Src<'_>, is_awaited: bool) -> usize {
+        let can_attach = !data.is_empty() && self.rings.0.peer_can_attach();
+        if can_attach && is_awaited && !cpu::is_amd()
+            || data.len() > DIRECT_LIMIT && Share::holding(data).is_some()
+        {
+            DIRECT_LIMIT
+        } else if can_attach {
             ATTACH_LIMIT
         } else {
             RING_LIMIT
@@ -209,13 +246,13 @@ impl Connection for ShmConnection {
 
     fn reaches(&self, access: &Access<'_>) -> bool {
         let worthwhile = match access.operation {
-            Operation::Put(data) => data.len() >= MAPPED_LIMIT,
+            Operation::Put(data) => data.len() >= DIRECT_LIMIT,
             Operation::Get(_) => true,
             Operation::Atomic(..) => false,
         };
         worthwhile
             && self.roster.attach
-            && !self.puller.attach_refused
+            && !self.rings.0.own().is_refused()
             && self.rings.0.pid.get() != 0
     }
 
@@ -240,7 +277,7 @@ impl Connection for ShmConnection {
             }
             _ => return Step::Refused,
         };
-        if self.puller.attached(result) {
+        if self.rings.0.attached(result) {
             Step::Done
         } else {
             Step::Refused

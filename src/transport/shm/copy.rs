@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
+use arrayvec::ArrayVec;
+
 use super::allocation::Share;
 use super::pair::{Pair, Pulling};
 use crate::error::Error;
@@ -17,7 +19,7 @@ use crate::sys::span::{Dst, Src};
 use crate::transport::{Exposure, Outcome, Step};
 
 /// From this size, a copy is worth sharing with the sender.
-pub const SHARED_COPY: usize = 48 << 10;
+pub const SHARED_COPY: usize = 80 << 10;
 /// The most that one progress call copies for one connection.
 const ROUND: usize = 4 << 20;
 /// A round is split in this many shares. The receiver starts with a few more than half, since
@@ -41,14 +43,14 @@ const FAILED: u32 = 4;
 
 pub fn expose(pair: &Pair, data: Src<'_>) -> Option<Exposure> {
     let share = Share::holding(data);
-    if share.is_none() && pair.own().nonce_address.load(Relaxed) == 0 {
+    if share.is_none() && (pair.own().nonce_address.load(Relaxed) == 0 || pair.peer().is_refused())
+    {
         return None;
     }
     let words = [data.as_ptr().addr() as u64, pair.own().epoch.load(Relaxed)];
-    let mut description: arrayvec::ArrayVec<_, _> =
-        words.into_iter().flat_map(u64::to_le_bytes).collect();
+    let mut description = ArrayVec::try_from(words.map(u64::to_le_bytes).as_flattened()).ok()?;
     if let Some(share) = share {
-        description.extend(share.to_bytes());
+        description.try_extend_from_slice(&share.to_bytes()).ok()?;
     }
     Some(Exposure {
         description,
@@ -63,7 +65,6 @@ pub fn revoke(pair: &Pair) {
 }
 
 struct Pull {
-    ticket: u64,
     /// What is left.
     into: Dst<'static>,
     address: u64,
@@ -75,7 +76,8 @@ struct Pull {
 /// The receiving side of one connection's transfers.
 #[derive(Default)]
 pub struct Puller {
-    queue: VecDeque<Pull>,
+    /// With their tickets.
+    queue: VecDeque<(u64, Pull)>,
     /// The end of the current round, which the sender was invited to copy, and whether our own part
     /// of the round succeeded.
     errand: Option<(usize, usize, bool)>,
@@ -86,7 +88,6 @@ pub struct Puller {
     /// Rounds left before the sender is invited again, and how many there were.
     snubbed: u8,
     last_snub: u8,
-    pub attach_refused: bool,
 }
 
 impl Puller {
@@ -98,32 +99,51 @@ impl Puller {
         exposure: &[u8],
         offset: usize,
     ) -> Step {
-        let mut exposure = Reader(exposure);
-        let (Some(address), Some(epoch)) = (exposure.u64(), exposure.u64()) else {
+        let Some(pull) = self.plan(pair, into, exposure, offset) else {
             return Step::Refused;
         };
-        let share = Share::parse(&mut exposure).filter(|share| self.mapping(share).is_some());
-        if share.is_none() && self.witness(pair).is_none() {
-            return Step::Refused;
-        }
-        let pull = Pull {
-            ticket,
-            into,
-            address: address.wrapping_add(offset as u64),
-            epoch,
-            share,
-        };
-        let is_alone =
-            |this: &mut Self| into.len() <= AT_ONCE && this.snubbed > 0 && !this.should_invite();
-        if into.len() < SHARED_COPY || share.is_some() && into.len() <= ROUND || is_alone(self) {
-            let copied = self.copy(pair, &pull, 0, into.len()) && is_current(pair, epoch);
+        if let Some(copied) = self.copy_at_once(pair, &pull) {
             return if copied { Step::Done } else { Step::Refused };
         }
-        self.queue.push_back(pull);
+        self.queue.push_back((ticket, pull));
         if pair.pulling.get() == Pulling::No {
             pair.pulling.set(Pulling::Yes);
         }
         Step::Started
+    }
+
+    pub fn pull_at_once(&mut self, pair: &Pair, into: Dst<'static>, exposure: &[u8]) -> bool {
+        let pull = self.plan(pair, into, exposure, 0);
+        pull.and_then(|pull| self.copy_at_once(pair, &pull)) == Some(true)
+    }
+
+    #[inline(always)]
+    fn plan(
+        &mut self,
+        pair: &Pair,
+        into: Dst<'static>,
+        exposure: &[u8],
+        offset: usize,
+    ) -> Option<Pull> {
+        let mut exposure = Reader(exposure);
+        let (address, epoch) = (exposure.u64()?.wrapping_add(offset as u64), exposure.u64()?);
+        let share = Share::parse(&mut exposure).filter(|share| self.mapping(share).is_some());
+        (share.is_some() || pair.witness().is_some()).then_some(Pull {
+            into,
+            address,
+            epoch,
+            share,
+        })
+    }
+
+    /// Whether it succeeded, unless it is worth sharing or too long for one call.
+    #[inline(always)]
+    fn copy_at_once(&mut self, pair: &Pair, pull: &Pull) -> Option<bool> {
+        let len = pull.into.len();
+        let is_alone =
+            |this: &mut Self| len <= AT_ONCE && this.snubbed > 0 && !this.should_invite();
+        (len < SHARED_COPY || pull.share.is_some() && len <= ROUND || is_alone(self))
+            .then(|| self.copy(pair, pull, 0, len) && is_current(pair, pull.epoch))
     }
 
     fn should_invite(&mut self) -> bool {
@@ -134,24 +154,6 @@ impl Puller {
 
     fn own_shares(&self) -> usize {
         FIRST_SHARES.saturating_add_signed(self.bias.into())
-    }
-
-    pub fn witness(&self, pair: &Pair) -> Option<Witness> {
-        pair.witness().filter(|_| !self.attach_refused)
-    }
-
-    /// Notes a refusal that would come again.
-    pub fn attached(&mut self, result: io::Result<()>) -> bool {
-        if let Err(error) = &result
-            && matches!(
-                error.raw_os_error(),
-                Some(libc::EPERM | libc::ENOSYS | libc::EACCES)
-            )
-        {
-            log::debug!("cross-memory attach is refused, so data goes through the ring: {error}");
-            self.attach_refused = true;
-        }
-        result.is_ok()
     }
 
     fn mapping(&mut self, share: &Share) -> Option<&Mapping> {
@@ -175,15 +177,15 @@ impl Puller {
             let copy = |mapping: &Mapping| into.copy_from(mapping.bytes().skip(offset).as_src());
             return self.mapping(share).map(copy) == Some(into.len());
         }
-        let Some(witness) = self.witness(pair) else {
+        let Some(witness) = pair.witness() else {
             return false;
         };
-        self.attached(read(pair, address, into, witness))
+        pair.attached(read(pair, address, into, witness))
     }
 
     /// Copies one round of the oldest pull, and returns it if that ended it.
     pub fn advance(&mut self, pair: &Pair) -> Option<(u64, Outcome)> {
-        let mut pull = self.queue.pop_front()?;
+        let (ticket, mut pull) = self.queue.pop_front()?;
         let (errand, _) = pair.errands();
         let is_first_look = self.errand.is_none();
         let (middle, end, mut ok) = self.errand.take().unwrap_or_else(|| {
@@ -219,7 +221,7 @@ impl Puller {
             match state {
                 Err(RUNNING) if !pair.ended.get() => {
                     self.errand = Some((middle, end, ok));
-                    self.queue.push_front(pull);
+                    self.queue.push_front((ticket, pull));
                     pair.pulling.set(Pulling::Waiting);
                     return None;
                 }
@@ -232,11 +234,11 @@ impl Puller {
         (pull.into, pull.address) = (pull.into.skip(end), pull.address.wrapping_add(end as u64));
         let outcome = match ok {
             true if !pull.into.is_empty() => None,
-            true => Some((pull.ticket, Ok(0))),
-            false => Some((pull.ticket, Err(Error::Io))),
+            true => Some((ticket, Ok(0))),
+            false => Some((ticket, Err(Error::Io))),
         };
         if outcome.is_none() {
-            self.queue.push_front(pull);
+            self.queue.push_front((ticket, pull));
         }
         pair.pulling.set(if self.queue.is_empty() {
             Pulling::No

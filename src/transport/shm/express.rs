@@ -15,19 +15,18 @@ pub struct Express(pub(super) Rc<Pair>);
 impl Express {
     /// The longest record that `try_write` takes.
     pub const LIMIT: usize = FIRST_LAP / 2 + 64;
+    /// The most data that `try_write_short` takes.
+    pub const SHORT: usize = LINE - ring::MARK - 16;
 
     /// Writes one record, if it is known to fit.
     #[inline(always)]
     pub fn try_write<const N: usize>(&self, head: [u8; N], parts: [Src<'_>; 2]) -> bool {
         let pair = &*self.0;
         let len = N + parts[0].len() + parts[1].len();
-        if parts[0].len() | parts[1].len() > Self::LIMIT
-            || len > Self::LIMIT
-            || !pair.writer.has_room(len)
-        {
+        if parts[0].len() | parts[1].len() > Self::LIMIT || len > Self::LIMIT {
             return false;
         }
-        pair.writer.write(
+        let Some(record) = pair.writer.write(
             len,
             #[inline(always)]
             |record| {
@@ -38,29 +37,46 @@ impl Express {
                 // Last, since the reader is polling its line and would take it back.
                 record.write_first(head);
             },
-        );
-        pair.after_write(len);
+        ) else {
+            return false;
+        };
+        pair.after_write(record);
         true
     }
 
-    /// As `try_write`, for at most eight bytes. It calls nothing unless the peer wants a wakeup.
+    /// As `try_write`, for a record of one line. It calls nothing unless the peer wants a wakeup.
     #[inline(always)]
-    pub fn try_write_word(&self, head: [u8; 16], data: Src<'_>, on_success: impl FnOnce()) -> bool {
-        let len = head.len() + data.len().min(8);
-        let written = data.len() <= 8
-            && self.0.writer.try_write_unit(
-                len,
-                #[inline(always)]
-                |record| {
-                    record.write_first(head);
-                    record.skip(head.len()).copy_word_from(data);
-                },
-            );
-        if written {
-            on_success();
-            self.0.after_write(len);
-        }
-        written
+    pub fn try_write_short(
+        &self,
+        head: [u8; 16],
+        data: Src<'_>,
+        on_success: impl FnOnce(),
+    ) -> bool {
+        let pair = &*self.0;
+        // Compiled twice, since most of the arithmetic drops out for a word.
+        let Some(record) = (match data.len() {
+            ..=8 => self.write_short(head, data.take(8)),
+            9..=Self::SHORT => self.write_short(head, data),
+            _ => None,
+        }) else {
+            return false;
+        };
+        on_success();
+        pair.after_short_write(record);
+        pair.notify_if_wished();
+        true
+    }
+
+    #[inline(always)]
+    fn write_short(&self, head: [u8; 16], data: Src<'_>) -> Option<Src<'_>> {
+        self.0.writer.write(
+            head.len() + data.len(),
+            #[inline(always)]
+            |record| {
+                record.write_first(head);
+                record.skip(head.len()).copy_short_from(data);
+            },
+        )
     }
 
     /// As `try_write`, for a body of `len` bytes in any number of parts.
@@ -71,18 +87,20 @@ impl Express {
         len: usize,
         trailer: Src<'_>,
     ) -> bool {
-        let fits = len <= Self::LIMIT - N && self.0.writer.has_room(N + len);
-        if fits {
-            self.0.writer.write(N + len, |record| {
-                let rest = parts.iter().fold(record.skip(N), |rest, part| {
-                    rest.skip(self.0.pen.copy(rest, part.as_src()))
-                });
-                rest.copy_from(trailer);
-                record.write_first(head);
+        let pair = &*self.0;
+        let fill = |record: Dst<'_>| {
+            let rest = parts.iter().fold(record.skip(N), |rest, part| {
+                rest.skip(pair.pen.copy(rest, part.as_src()))
             });
-            self.0.after_write(N + len);
-        }
-        fits
+            rest.copy_from(trailer);
+            record.write_first(head);
+        };
+        len <= Self::LIMIT - N
+            && pair
+                .writer
+                .write(N + len, fill)
+                .map(|record| pair.after_write(record))
+                .is_some()
     }
 
     /// Wraps round.
@@ -129,16 +147,16 @@ impl Express {
         self.0.reader.has_record()
     }
 
-    /// The rest of the next record, if it has come.
+    /// The next record, if it has come, has at most `longest` bytes, and none of it has been read.
     #[inline(always)]
-    pub fn record(&self) -> Option<Src<'_>> {
-        self.0.reader.ordinary_record()
+    pub fn record(&self, longest: usize) -> Option<Src<'_>> {
+        self.0.reader.whole_record(longest)
     }
 
-    /// Consumes `count` of the `rest` bytes that `record` returned.
+    /// Consumes the `len` bytes that `record` returned.
     #[inline(always)]
-    pub fn consume(&self, count: usize, rest: usize) {
-        self.0.reader.pass(count, rest);
+    pub fn consume(&self, len: usize) {
+        self.0.reader.pass(len);
         self.0.report_if_due();
     }
 }

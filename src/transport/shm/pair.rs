@@ -1,6 +1,7 @@
 //! One side's state of a shared-memory connection: what both polling and the connection use.
 
 use std::cell::{Cell, OnceCell};
+use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,9 +10,10 @@ use super::bell::Bell;
 use super::pen::Pen;
 use super::ring::{self, Reader, Writer};
 use super::segment::{Errand, Header, RingMemory, Shared, Side};
-use crate::sys::cpu::LINE;
+use crate::sys::cpu::{self, LINE};
 use crate::sys::fd::Fd;
 use crate::sys::process::Witness;
+use crate::sys::span::Src;
 use crate::sys::{clock, socket};
 use crate::transport::Token;
 
@@ -20,6 +22,12 @@ pub const FIRST_LAP: usize = 16 << 10;
 
 /// How far a burst looks ahead: enough to cover a transfer between sockets.
 const BURST_LEAD: usize = 768;
+
+/// Up to here, a record that is awaited arrives sooner from the shared cache than from its writer's.
+const DEMOTED: usize = (4 << 10) + LINE;
+
+/// The most that is prepared for the next record of a dialogue.
+const PREPARED: usize = 32 << 10;
 
 const TRUST: Duration = Duration::from_millis(1);
 
@@ -41,6 +49,8 @@ pub struct Pair {
     pub peer_sleeps: bool,
     /// The reader's position when a write last found no room.
     pub blocked_at: Cell<Option<u64>>,
+    /// The next record's space is lent out, so nothing else may be written.
+    pub is_lent: Cell<bool>,
     /// The peer may have an errand for us.
     pub may_help: Cell<bool>,
     pub pulling: Cell<Pulling>,
@@ -99,6 +109,7 @@ impl Pair {
             alert: Cell::new(false),
             peer_sleeps,
             blocked_at: Cell::new(None),
+            is_lent: Cell::new(false),
             may_help: Cell::new(false),
             pulling: Cell::new(Pulling::No),
             ended: Cell::new(false),
@@ -131,15 +142,34 @@ impl Pair {
         )
     }
 
-    /// What shows that process `pid` is still our peer, if both sides allow cross-memory attach.
+    /// What shows that process `pid` is still our peer, if we may attach to it.
     pub fn witness(&self) -> Option<Witness> {
         let address = self.peer().nonce_address.load(Relaxed);
         let allowed =
             address != 0 && self.own().nonce_address.load(Relaxed) != 0 && self.pid.get() != 0;
-        allowed.then(|| Witness {
+        (allowed && !self.own().is_refused()).then(|| Witness {
             address,
             value: self.header.nonce.load(Relaxed),
         })
+    }
+
+    /// Whether the peer is likely to get through to our memory.
+    pub fn peer_can_attach(&self) -> bool {
+        self.witness().is_some() && !self.peer().is_refused()
+    }
+
+    /// Whether a cross-memory copy succeeded. Notes a refusal that would come again.
+    pub fn attached(&self, result: io::Result<()>) -> bool {
+        if let Err(error) = &result
+            && matches!(
+                error.raw_os_error(),
+                Some(libc::EPERM | libc::ENOSYS | libc::EACCES)
+            )
+        {
+            log::debug!("cross-memory attach is refused, so data goes through the ring: {error}");
+            self.own().refusal.store(1, Relaxed);
+        }
+        result.is_ok()
     }
 
     /// The time, if the witness should be read. A dead peer's number goes to another process only
@@ -196,26 +226,61 @@ impl Pair {
         }
     }
 
-    /// Starts winning the lines that more records of `len` bytes will need, and tells the peer of
-    /// this one if it wishes.
+    /// Whether a write now would be at least the third with nothing read between.
     #[inline(always)]
-    pub fn after_write(&self, len: usize) {
+    pub fn is_bursting(&self) -> bool {
+        self.in_burst.get() && self.heard.get() == self.reader.sequence()
+    }
+
+    /// Whether nothing has been read since the last write. If so, starts winning the lines that more
+    /// records of `len` bytes will need, from `start` on.
+    #[inline(always)]
+    fn follow_burst(&self, start: *const u8, len: usize) -> bool {
         let heard = self.reader.sequence();
-        let is_burst = self.heard.replace(heard) == heard;
-        let was_burst = self.in_burst.replace(is_burst);
-        let (mut distance, end) = match is_burst {
-            true if len <= BURST_LEAD => {
-                (if was_burst { BURST_LEAD } else { LINE }, BURST_LEAD + len)
+        if self.heard.get() != heard {
+            self.heard.set(heard);
+            self.in_burst.set(false);
+            return false;
+        }
+        if !self.in_burst.get() {
+            self.in_burst.set(true);
+            prefetch(start, LINE..BURST_LEAD);
+        }
+        prefetch(start, BURST_LEAD..BURST_LEAD + ring::MARK + len);
+        true
+    }
+
+    /// Speeds a record on its way, prepares for more like it, and tells the peer if it wishes.
+    #[inline(always)]
+    pub fn after_write(&self, record: Src<'_>) {
+        self.after_records(record, record.len());
+    }
+
+    /// The same for the last of the records that have carried `len` bytes.
+    #[inline(always)]
+    pub fn after_records(&self, record: Src<'_>, len: usize) {
+        let last = record.as_ptr().wrapping_add(record.len() - 1);
+        let next = last.wrapping_add(LINE);
+        let is_cached = !self.pen.bypasses_cache(len);
+        if !self.follow_burst(next, if is_cached { record.len() } else { 0 }) && is_cached {
+            // The reader is polling the first line of this record, and will be of the next.
+            let mut line = record.as_ptr().map_addr(|it| it | (LINE - 1));
+            while len <= DEMOTED && line < last {
+                line = line.wrapping_add(LINE);
+                cpu::demote(line);
             }
-            // In a dialogue there is time for all but the first, which the reader is about to poll.
-            false if len > LINE - ring::MARK && !self.pen.bypasses_cache(len) => (LINE, LINE + len),
-            _ => (0, 0),
-        };
-        while distance < end {
-            self.writer.prefetch(distance);
-            distance += LINE;
+            prefetch(next, LINE..LINE + ring::MARK + len.min(PREPARED));
         }
         self.notify_if_wished();
+    }
+
+    /// The same for a record of at most a line, with no call and no notice.
+    #[inline(always)]
+    pub fn after_short_write(&self, record: Src<'_>) {
+        if !self.follow_burst(record.as_ptr(), 0) {
+            // A later record looks at the mark there.
+            cpu::prefetch_for_read(record.as_ptr().wrapping_add(2 * LINE));
+        }
     }
 
     #[inline(always)]
@@ -223,5 +288,13 @@ impl Pair {
         if self.writer.must_notify(self.peer_sleeps) {
             self.notify();
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch(start: *const u8, mut range: std::ops::Range<usize>) {
+    while !range.is_empty() {
+        cpu::prefetch_for_write(start.wrapping_add(range.start));
+        range.start += LINE;
     }
 }

@@ -12,15 +12,18 @@ use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
 
 /// Shorter copies always go through the cache.
-const LONG: usize = 2 << 10;
+const LONG: usize = (2 << 10) + 128;
 /// Of so many long copies, one of each kind is timed.
-const PERIOD: u8 = 64;
+const PERIOD: i16 = 64;
+/// The same, after a trial that the cache has clearly won. A trial can cost as much as four copies.
+const LONG_PERIOD: i16 = 1024;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.
 const MARGIN: f32 = 1.3;
 
 #[derive(Default)]
 pub struct Pen {
-    copies: Cell<u8>,
+    /// Since the last trial, counted so that the next ends at `PERIOD`.
+    copies: Cell<i16>,
     /// Seconds per byte, at the last trial through the cache.
     cached_cost: Cell<f32>,
     /// From 0 to 3, by the recent trials, so that one interrupt changes nothing.
@@ -51,7 +54,7 @@ impl Pen {
             fence(SeqCst);
             (clock::now() - start).as_secs_f32() / len as f32
         };
-        self.copies.set((self.copies.get() + 1) % PERIOD);
+        self.copies.update(|it| it + 1);
         match PERIOD - self.copies.get() {
             2 => self.cached_cost.set(cost_of(&|| to.copy_from(from))),
             1 => self.vote(cost_of(&|| to.stream_from(from))),
@@ -66,6 +69,9 @@ impl Pen {
         let vote = if is_quicker { 1 } else { -1 };
         self.votes
             .set(self.votes.get().saturating_add_signed(vote).min(3));
+        let is_clear = self.votes.get() == 0 && streamed_cost > self.cached_cost.get() * MARGIN;
+        self.copies
+            .set(if is_clear { PERIOD - LONG_PERIOD } else { 0 });
     }
 }
 
@@ -93,7 +99,7 @@ mod tests {
             Pen::default(),
             (0..=250).cycle().take(2 * LONG).collect::<Vec<u8>>(),
         );
-        for extra in 0..2 * usize::from(PERIOD) {
+        for extra in 0..2 * PERIOD as usize {
             let mut target = vec![0; LONG + extra];
             assert_eq!(
                 pen.copy(target.as_mut_slice().into(), source[extra..].into()),

@@ -7,23 +7,22 @@
 //! Positions count bytes from the start and never wrap. The writer may end a lap early, which is
 //! how a ring that carries little keeps to a few pages.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use super::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::sync::{AtomicU32, AtomicU64, fence};
 use crate::error::{Error, Result};
-use crate::sys::cpu::{prefetch_for_read, prefetch_for_write};
+use crate::sys::cpu::{self, LINE};
 use crate::sys::span::{Dst, Src};
 
 /// Records start at multiples of this.
 pub const UNIT: usize = 32;
 pub const MARK: usize = 8;
-/// One word of `littered`, so that `try_write_unit` never passes one.
-const MILESTONE: u64 = 64 * UNIT as u64;
+/// No record is this long.
+pub const TOO_LONG: usize = 32 << 10;
+const MILESTONE: u64 = 2 << 10;
 
-/// In the low half of a mark, beside the length. No mark is zero.
-const PRESENT: u32 = 1 << 31;
-/// The lap ends here. Such a record has no bytes.
+/// In a mark, in place of a length: the lap ends here. Such a record has no bytes.
 const WRAP: u32 = 1 << 30;
 
 /// Where a ring lives. Its bytes start as zeros.
@@ -36,7 +35,7 @@ pub trait Memory {
     /// The first word of a unit.
     fn mark(&self, offset: usize) -> &AtomicU64;
 
-    /// `len` bytes that end within the capacity.
+    /// `len` bytes that end at most `TOO_LONG` past the capacity.
     fn bytes(&self, offset: usize, len: usize) -> Dst<'_>;
 }
 
@@ -74,19 +73,24 @@ fn take_wish(wish: &AtomicU32, owner_sleeps: bool) -> bool {
     wish.load(Relaxed) != 0 && wish.swap(0, Relaxed) != 0
 }
 
+/// Where the record after this one starts. One that is longer than a unit ends its line, so that its
+/// like take as few lines as they can.
 #[inline(always)]
-fn footprint(len: usize) -> usize {
-    (MARK + len + UNIT - 1) & !(UNIT - 1)
+fn after(position: u64, len: usize) -> u64 {
+    if len <= UNIT - MARK {
+        position + UNIT as u64
+    } else {
+        (position + (MARK + len + LINE - 1) as u64) & !(LINE as u64 - 1)
+    }
 }
 
 #[inline(always)]
-fn set_bits(words: &mut [u64], mut bits: std::ops::Range<usize>) {
-    while !bits.is_empty() {
-        let count = (64 - bits.start % 64).min(bits.len());
-        words[bits.start / 64] |= (u64::MAX >> (64 - count)) << (bits.start % 64);
-        bits.start += count;
-    }
+fn offset_of<M: Memory>(position: u64) -> usize {
+    position as usize & (M::CAPACITY - UNIT)
 }
+
+/// The first record's number, which the zeros of a new ring do not have.
+const FIRST: u32 = 1;
 
 pub struct Writer<M> {
     memory: M,
@@ -94,12 +98,8 @@ pub struct Writer<M> {
     sequence: Cell<u32>,
     /// A record may end here at the latest, by what we last knew of the reader and the lap.
     horizon: Cell<u64>,
-    /// A record of one unit that starts before this fits, and no litter follows it.
-    clear_until: Cell<u64>,
     /// Where laps end.
     lap: Cell<usize>,
-    /// One bit per unit whose first word may hold something that could pass for a fresh mark.
-    littered: RefCell<Vec<u64>>,
 }
 
 impl<M: Memory> Writer<M> {
@@ -108,11 +108,9 @@ impl<M: Memory> Writer<M> {
         Self {
             memory,
             position: Cell::new(0),
-            sequence: Cell::new(0),
+            sequence: Cell::new(FIRST),
             horizon: Cell::new(0),
-            clear_until: Cell::new(0),
             lap: Cell::new(lap),
-            littered: vec![0; lap.div_ceil(64 * UNIT)].into(),
         }
     }
 
@@ -128,8 +126,8 @@ impl<M: Memory> Writer<M> {
     /// Starts fetching the line this far past the next record's start.
     #[inline(always)]
     pub fn prefetch(&self, distance: usize) {
-        let offset = (self.position.get() as usize + distance) % M::CAPACITY;
-        prefetch_for_write(self.memory.bytes(offset, 0).as_ptr());
+        let next = self.memory.bytes(offset_of::<M>(self.position.get()), 0);
+        cpu::prefetch_for_write(next.as_ptr().wrapping_add(distance));
     }
 
     /// The longest record that is sure to fit once the reader has caught up.
@@ -141,7 +139,7 @@ impl<M: Memory> Writer<M> {
     /// Whether a record of `len` bytes fits without a look at the reader's position.
     #[inline(always)]
     pub fn has_room(&self, len: usize) -> bool {
-        self.position.get() + footprint(len) as u64 <= self.horizon.get()
+        after(self.position.get(), len) <= self.horizon.get()
     }
 
     /// Makes `has_room(len)` true, if the reader has come far enough. The lap ends after `wanted`
@@ -158,111 +156,84 @@ impl<M: Memory> Writer<M> {
             .min(self.position.get());
         // The unit after a record must be free too, since its mark may need clearing.
         let free_until = consumed + capacity - UNIT as u64;
-        let offset = self.position.get() as usize % M::CAPACITY;
+        let offset = offset_of::<M>(self.position.get());
         let mut lap_start = self.position.get() - offset as u64;
         let mut end = wanted.min(self.lap.get());
-        if offset + footprint(len) + UNIT > end {
+        if after(offset as u64, len) as usize + UNIT > end {
             if wanted > end && end < M::CAPACITY && grow() {
                 end *= 2;
                 self.lap.set(end);
-                self.littered
-                    .borrow_mut()
-                    .resize(end.div_ceil(64 * UNIT), 0);
             } else if lap_start + capacity <= free_until {
                 lap_start += capacity;
-                // Marks that this lap skips would otherwise stay until their number comes again.
-                self.publish(WRAP, self.lap.get() - offset, lap_start);
+                self.publish(WRAP, lap_start, || {});
             } else {
                 end = self.lap.get();
             }
         }
         self.horizon
             .set(free_until.min(lap_start + (end - UNIT) as u64));
-        self.clear_until
-            .set(self.clear_until.get().min(self.horizon.get()));
         self.has_room(len)
     }
 
-    /// Where the bytes of the next record go. There must be room.
+    /// Where the bytes of the next record go. Room must have been made for them.
     #[inline(always)]
     pub fn space(&self, len: usize) -> Dst<'_> {
-        assert!(self.has_room(len));
-        let offset = self.position.get() as usize % M::CAPACITY;
-        self.memory.bytes(offset + MARK, len)
+        self.memory
+            .bytes(offset_of::<M>(self.position.get()) + MARK, len)
     }
 
-    /// Writes a record of `len` bytes through `fill`. There must be room.
+    /// Writes a record of `len` bytes through `fill`, and returns them, if it has room.
     #[inline(always)]
-    pub fn write(&self, len: usize, fill: impl FnOnce(Dst<'_>)) {
-        fill(self.space(len));
+    pub fn write(&self, len: usize, fill: impl FnOnce(Dst<'_>)) -> Option<Src<'_>> {
+        let position = self.position.get();
+        let next = after(position, len);
+        if next > self.horizon.get() {
+            return None;
+        }
+        let space = self.space(len);
         self.publish(
             len as u32,
-            footprint(len),
-            self.position.get() + footprint(len) as u64,
+            next,
+            #[inline(always)]
+            || fill(space),
         );
+        Some(space.as_src())
     }
 
-    /// As `write`, for a record that fits one unit, if earlier ones have shown the way to be clear.
+    /// Fills a record and marks it. The one after it goes at `next`.
     #[inline(always)]
-    pub fn try_write_unit(&self, len: usize, fill: impl FnOnce(Dst<'_>)) -> bool {
-        let position = self.position.get();
-        if footprint(len) > UNIT || position >= self.clear_until.get() {
-            return false;
-        }
-        let offset = position as usize & (M::CAPACITY - UNIT);
-        let (mark, bytes) = (
-            self.memory.mark(offset),
-            self.memory.bytes(offset + MARK, len),
+    fn publish(&self, len: u32, next: u64, fill: impl FnOnce()) {
+        let (position, sequence) = (self.position.get(), self.sequence.get());
+        let (own, following) = (
+            self.memory.mark(offset_of::<M>(position)),
+            self.memory.mark(offset_of::<M>(next)),
         );
-        let value = self.advance(len as u32, position + UNIT as u64);
-        fill(bytes);
-        // Release: the record's bytes.
-        mark.store(value, Release);
-        true
-    }
-
-    /// Moves on to the next record, and returns the mark of this one.
-    #[inline(always)]
-    fn advance(&self, low: u32, next: u64) -> u64 {
         self.position.set(next);
-        let sequence = self.sequence.replace(self.sequence.get().wrapping_add(1));
-        u64::from(sequence) << 32 | u64::from(PRESENT | low)
+        self.sequence.set(sequence.wrapping_add(1));
+        let mark = u64::from(sequence) << 32 | u64::from(len);
+        fill();
+        // What an earlier lap left there must not pass for the next mark. A store to another line
+        // would hold up ours, and so would a load from the line that the reader is polling.
+        if !next.is_multiple_of(LINE as u64)
+            || (following.load(Relaxed) >> 32) as u32 == sequence.wrapping_add(1)
+        {
+            following.store(mark, Relaxed);
+        }
+        // Release: the record's bytes, and that store.
+        own.store(mark, Release);
+        if position ^ next >= MILESTONE {
+            let reached = &self.memory.control().reached.0;
+            reached.store(next - next % MILESTONE, Relaxed);
+        }
     }
 
-    /// Marks a record that has covered `span` bytes. The one after it goes at `next`.
-    #[inline(always)]
-    fn publish(&self, low: u32, span: usize, next: u64) {
-        let position = self.position.get();
-        let (offset, unit) = (
-            position as usize % M::CAPACITY,
-            next as usize % M::CAPACITY / UNIT,
-        );
-        let mut littered = self.littered.borrow_mut();
-        set_bits(&mut littered, offset / UNIT + 1..(offset + span) / UNIT);
-        let (word, bit) = (&mut littered[unit / 64], unit % 64);
-        if *word >> bit & 1 != 0 {
-            *word &= !(1 << bit);
-            self.memory.mark(unit * UNIT).store(0, Relaxed);
-        }
-        // Release: the record's bytes, and the cleared mark after them.
-        self.memory
-            .mark(offset)
-            .store(self.advance(low, next), Release);
-        if span == UNIT {
-            let clear = (*word >> bit >> 1).trailing_zeros().min(63 - bit as u32);
-            self.clear_until.set(
-                self.horizon
-                    .get()
-                    .min(next + u64::from(clear) * UNIT as u64),
-            );
-        }
-        if position / MILESTONE != next / MILESTONE {
-            self.memory
-                .control()
-                .reached
-                .0
-                .store(next - next % MILESTONE, Relaxed);
-        }
+    /// Makes `has_room` false until `make_room` is called, or the result is given to `reopen`.
+    pub fn close(&self) -> u64 {
+        self.horizon.take()
+    }
+
+    pub fn reopen(&self, horizon: u64) {
+        self.horizon.set(horizon);
     }
 
     /// Whether the reader must be told of what was just written.
@@ -292,24 +263,25 @@ pub struct Reader<M> {
     /// Of the record being read, or awaited.
     position: Cell<u64>,
     sequence: Cell<u32>,
-    /// The record's length, and how much of it is consumed. Zeros between records.
+    /// The length that `peek` found it to have, and how much of it is consumed.
     len: Cell<u32>,
     taken: Cell<u32>,
-    reported: Cell<u64>,
+    /// The position at which the next report is due.
+    due: Cell<u64>,
     /// How far to come between reports. At most a quarter of the shortest lap.
     stride: u64,
 }
 
 impl<M: Memory> Reader<M> {
     pub fn new(memory: M, stride: usize) -> Self {
-        let (position, sequence, len, taken, reported) = Default::default();
+        let (position, len, taken) = Default::default();
         Self {
             memory,
             position,
-            sequence,
+            sequence: Cell::new(FIRST),
             len,
             taken,
-            reported,
+            due: Cell::new(stride as u64),
             stride: stride as u64,
         }
     }
@@ -320,10 +292,9 @@ impl<M: Memory> Reader<M> {
         // Acquire: the record's bytes.
         let mark = self
             .memory
-            .mark(self.position.get() as usize % M::CAPACITY)
+            .mark(offset_of::<M>(self.position.get()))
             .load(Acquire);
-        let expected = u64::from(self.sequence.get()) << 1 | 1;
-        (mark >> 31 == expected).then_some(mark as u32 & !PRESENT)
+        ((mark >> 32) as u32 == self.sequence.get()).then_some(mark as u32)
     }
 
     #[inline(always)]
@@ -340,8 +311,8 @@ impl<M: Memory> Reader<M> {
     /// Starts fetching the line this far past the next record's start.
     #[inline(always)]
     pub fn prefetch(&self, distance: usize) {
-        let offset = (self.position.get() as usize + distance) % M::CAPACITY;
-        prefetch_for_read(self.memory.bytes(offset, 0).as_ptr());
+        let next = self.memory.bytes(offset_of::<M>(self.position.get()), 0);
+        cpu::prefetch_for_read(next.as_ptr().wrapping_add(distance));
     }
 
     /// Whether the writer is known to be ahead, without a look at the lines that it is writing.
@@ -352,81 +323,85 @@ impl<M: Memory> Reader<M> {
     /// The rest of the next record; empty if there is none. Fails if the writer broke the format.
     #[inline(always)]
     pub fn peek(&self) -> Result<Src<'_>> {
-        let mut offset = self.position.get() as usize % M::CAPACITY;
-        if self.len.get() == 0 {
+        let mut offset = offset_of::<M>(self.position.get());
+        if self.taken.get() == 0 {
             let Some(mut len) = self.arrived() else {
                 return Ok(Src::EMPTY);
             };
             if len == WRAP {
-                self.advance(M::CAPACITY - offset);
+                self.advance(self.position.get() + (M::CAPACITY - offset) as u64);
                 let Some(first) = self.arrived() else {
                     return Ok(Src::EMPTY);
                 };
                 (offset, len) = (0, first);
             }
-            if len == 0 || offset + footprint(len as usize) >= M::CAPACITY {
+            if len == 0 || after(offset as u64, len as usize) >= M::CAPACITY as u64 {
                 return Err(Error::ShmemSegment);
             }
             self.len.set(len);
         }
         let (len, taken) = (self.len.get() as usize, self.taken.get() as usize);
-        Ok(self
-            .memory
-            .bytes(offset + MARK + taken, len - taken)
-            .as_src())
+        Ok(self.bytes(offset + MARK + taken, len - taken))
     }
 
-    /// As `peek`, but with no store, and only for an ordinary record.
-    #[inline(always)]
-    pub fn ordinary_record(&self) -> Option<Src<'_>> {
-        let (len, taken) = (self.arrived()? as usize, self.taken.get() as usize);
-        let start = (self.position.get() as usize & (M::CAPACITY - UNIT)) + MARK;
-        if taken >= len || start + len > M::CAPACITY - UNIT {
-            return None;
-        }
-        Some(self.memory.bytes(start + taken, len - taken).as_src())
-    }
-
-    /// Consumes `count` of the `rest` bytes that `ordinary_record` returned.
-    #[inline(always)]
-    pub fn pass(&self, count: usize, rest: usize) {
-        let taken = self.taken.get() as usize;
-        if count == rest {
-            self.len.set(0);
-            self.taken.set(0);
-            self.advance(footprint(taken + rest));
-        } else {
-            self.len.set((taken + rest) as u32);
-            self.taken.set((taken + count) as u32);
-        }
-    }
-
+    /// Consumes some of what `peek` returned.
     #[inline(always)]
     pub fn consume(&self, count: usize) {
         let (len, taken) = (self.len.get() as usize, self.taken.get() as usize + count);
         if taken < len {
             self.taken.set(taken as u32);
-        } else if len > 0 {
-            self.len.set(0);
+        } else if count > 0 {
             self.taken.set(0);
-            self.advance(footprint(len));
+            self.pass(len);
         }
     }
 
+    /// The next record, if none of it is consumed and it has at most `longest` bytes.
     #[inline(always)]
-    fn advance(&self, bytes: usize) {
-        self.position.set(self.position.get() + bytes as u64);
+    pub fn whole_record(&self, longest: usize) -> Option<Src<'_>> {
+        let (offset, len) = (self.offset(), self.arrived()? as usize);
+        if len > longest.min(TOO_LONG - 1) || self.taken.get() != 0 {
+            return None;
+        }
+        Some(self.bytes(offset, len))
+    }
+
+    /// Where the next record's bytes start.
+    #[inline(always)]
+    pub fn offset(&self) -> usize {
+        offset_of::<M>(self.position.get()) + MARK
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, offset: usize, len: usize) -> Src<'_> {
+        self.memory.bytes(offset, len).as_src()
+    }
+
+    /// Consumes the `len` bytes that `whole_record` returned.
+    #[inline(always)]
+    pub fn pass(&self, len: usize) {
+        self.advance(after(self.position.get(), len));
+    }
+
+    #[inline(always)]
+    fn advance(&self, next: u64) {
+        self.position.set(next);
         self.sequence.set(self.sequence.get().wrapping_add(1));
     }
 
     #[inline(always)]
     pub fn owes_report(&self) -> bool {
-        self.position.get() - self.reported.get() >= self.stride
+        self.position.get() >= self.due.get()
+    }
+
+    /// Puts the next report off until this position, and returns when it was due.
+    pub fn postpone_report(&self, until: u64) -> u64 {
+        self.due.replace(until)
     }
 
     /// Gives the writer back what has been read, and says whether it must be told.
     pub fn report(&self, writer_sleeps: bool) -> bool {
-        self.reported.set(self.position.get());
+        self.due.set(self.position.get() + self.stride);
         let control = self.memory.control();
         // Release: our reads of those records.
         control.consumed.0.store(self.position.get(), Release);

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::pair::{FIRST_LAP, Pair, Pulling};
+use super::segment::RING_CAPACITY;
 use crate::sys::cell::Exclusive;
 use crate::transport::Notice;
 use crate::transport::reactor::Reactor;
@@ -25,6 +26,8 @@ const WISHED: u8 = 100;
 /// How much one worker's rings may grow in all: for any traffic, and for traffic that fills them.
 const GROWTH: usize = 1 << 20;
 const GROWTH_UNDER_PRESSURE: usize = 4 << 20;
+/// That takes a lap only so far. Beyond, there is as much again as one ring can use.
+pub const COMMON_LAP: usize = 1 << 20;
 
 pub struct Roster {
     pub reactor: Rc<Reactor>,
@@ -35,12 +38,14 @@ pub struct Roster {
     polled: Exclusive<Vec<Rc<Pair>>>,
     /// The slot that the next tick checks.
     patrol: Cell<usize>,
+    /// Up to `COMMON_LAP`, and beyond it.
     grown: Cell<usize>,
+    grown_further: Cell<usize>,
 }
 
 impl Roster {
     pub fn new(reactor: Rc<Reactor>, attach: bool) -> Self {
-        let (slots, free_slots, polled, patrol, grown) = Default::default();
+        let (slots, free_slots, polled, patrol, grown, grown_further) = Default::default();
         Self {
             reactor,
             attach,
@@ -49,6 +54,7 @@ impl Roster {
             polled,
             patrol,
             grown,
+            grown_further,
         }
     }
 
@@ -76,8 +82,11 @@ impl Roster {
                 .borrow_mut()
                 .retain(|other| !Rc::ptr_eq(other, pair));
         }
+        let lap = pair.writer.lap();
         self.grown
-            .set(self.grown.get() - (pair.writer.lap() - FIRST_LAP));
+            .update(|it| it - (lap.min(COMMON_LAP) - FIRST_LAP));
+        self.grown_further
+            .update(|it| it - lap.saturating_sub(COMMON_LAP));
     }
 
     pub fn get(&self, slot: usize) -> Option<Rc<Pair>> {
@@ -100,17 +109,16 @@ impl Roster {
         self.unpark(pair);
     }
 
-    /// Whether a ring may take `bytes` more.
-    pub fn grant(&self, bytes: usize, under_pressure: bool) -> bool {
-        let total = self.grown.get() + bytes;
-        let granted = total
-            <= if under_pressure {
-                GROWTH_UNDER_PRESSURE
-            } else {
-                GROWTH
-            };
+    /// Whether a ring may double this lap.
+    pub fn grant(&self, lap: usize, under_pressure: bool) -> bool {
+        let (grown, limit) = match lap {
+            COMMON_LAP.. => (&self.grown_further, RING_CAPACITY - COMMON_LAP),
+            _ if under_pressure => (&self.grown, GROWTH_UNDER_PRESSURE),
+            _ => (&self.grown, GROWTH),
+        };
+        let granted = grown.get() + lap <= limit;
         if granted {
-            self.grown.set(total);
+            grown.update(|it| it + lap);
         }
         granted
     }

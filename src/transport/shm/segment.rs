@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::bell::Bell;
@@ -11,12 +12,13 @@ use super::ring::{self, Control, Line};
 use crate::sys::mapping::{Mapping, Place};
 use crate::sys::span::Dst;
 
-pub const RING_CAPACITY: usize = 1 << 20;
+pub const RING_CAPACITY: usize = 4 << 20;
 const HEADER: usize = 4096;
-pub const SEGMENT_LEN: usize = HEADER + 2 * RING_CAPACITY;
+/// The last part is never used. It spares the reader of a short record a check of where that ends.
+pub const SEGMENT_LEN: usize = HEADER + 2 * RING_CAPACITY + ring::TOO_LONG;
 
 /// The format's name and version.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"rucxshm1");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rucxshm2");
 
 /// The first page of a segment. The dialer's half comes first in each pair, as does its ring.
 #[repr(C)]
@@ -41,6 +43,14 @@ pub struct Side {
     pub epoch: AtomicU64,
     /// Its button on its own doorbell.
     pub slot: AtomicU32,
+    /// Not zero once the system has refused this side cross-memory attach.
+    pub refusal: AtomicU32,
+}
+
+impl Side {
+    pub fn is_refused(&self) -> bool {
+        self.refusal.load(Relaxed) != 0
+    }
 }
 
 /// A part of a large copy that the receiver invites the sender to make.
@@ -137,8 +147,9 @@ impl ring::Memory for RingMemory {
 
     #[inline(always)]
     fn bytes(&self, offset: usize, len: usize) -> Dst<'_> {
-        assert!(offset <= RING_CAPACITY && len <= RING_CAPACITY - offset);
-        // SAFETY: the range lies in the ring, which we keep mapped.
+        const END: usize = RING_CAPACITY + ring::TOO_LONG;
+        assert!(offset <= END && len <= END - offset);
+        // SAFETY: the range lies in the segment, which we keep mapped.
         unsafe { Dst::from_raw(self.bytes.as_ptr().add(offset), len) }
     }
 }

@@ -7,25 +7,27 @@ use super::pair::FIRST_LAP;
 use super::ring::{Reader, Writer};
 use super::segment::{Header, Layout, RING_CAPACITY, RingMemory, Shared};
 use crate::sys::mapping;
-use crate::sys::span::{Dst, Src};
+use crate::sys::span::Dst;
 
 /// Bytes that pass for the marks of records still to come, wherever a unit starts in them.
 fn forgery(random: &mut fastrand::Rng, sequence: u32, len: usize) -> Vec<u8> {
-    let mark = || u64::from(sequence + random.u32(1..1000)) << 32 | 1 << 31 | 5;
+    let mark = || u64::from(sequence + random.u32(1..1000)) << 32 | 5;
     std::iter::repeat_with(mark)
         .flat_map(u64::to_le_bytes)
         .take(len)
         .collect()
 }
 
-/// Reads the rest of a record or a half of it, by the short way or by the general one.
+/// Reads a whole record by the short way, or the rest of one or a half of that by the general way.
 fn read_some(reader: &Reader<RingMemory>, random: &mut fastrand::Rng) -> Vec<u8> {
-    let short = reader.ordinary_record().filter(|_| random.bool());
-    let rest: Src<'_> = short.unwrap_or_else(|| reader.peek().unwrap());
-    let got = rest.take(rest.len().div_ceil(random.usize(1..3))).to_vec();
-    match short {
-        Some(_) => reader.pass(got.len(), rest.len()),
-        None => reader.consume(got.len()),
+    let got;
+    if let Some(record) = reader.whole_record(usize::MAX).filter(|_| random.bool()) {
+        got = record.to_vec();
+        reader.pass(got.len());
+    } else {
+        let rest = reader.peek().unwrap();
+        got = rest.take(rest.len().div_ceil(random.usize(1..3))).to_vec();
+        reader.consume(got.len());
     }
     if reader.owes_report() {
         reader.report(false);
@@ -41,30 +43,26 @@ fn no_old_bytes_pass_for_a_record() {
         let header = Rc::new(Shared::<Header>::map(&file).unwrap());
         let writer = Writer::new(RingMemory::new(&header, 0), FIRST_LAP);
         let reader = Reader::new(RingMemory::new(&header, 0), FIRST_LAP / 4);
-        let (mut unread, mut units) = (VecDeque::new(), 0);
-        for step in 0..30_000 {
+        let (mut unread, mut written) = (VecDeque::new(), 0);
+        for step in 0..40_000 {
             let longest = [24, 24, 100, 3000][step / 700 % 4];
             let len = random.usize(1..=longest);
             let record = forgery(&mut random, writer.sequence(), len);
             let fill = |space: Dst<'_>| _ = space.copy_from(record[..].into());
-            let is_unit = writer.try_write_unit(len, fill);
-            let fits = !is_unit
-                && (writer.has_room(len)
-                    || writer.make_room(len, FIRST_LAP << (step / 2000 % 8), || seed == 0));
-            if fits {
-                writer.write(len, fill);
+            if !writer.has_room(len) {
+                writer.make_room(len, FIRST_LAP << (step / 2000 % 10), || seed == 0);
             }
-            if is_unit || fits {
+            if writer.write(len, fill).is_some() {
                 unread.extend(record);
+                written += 1;
             }
-            units += usize::from(is_unit);
             for _ in 0..random.usize(..6) {
                 let got = read_some(&reader, &mut random);
                 assert!(got.len() <= unread.len(), "seed {seed}");
                 assert!(unread.drain(..got.len()).eq(got), "seed {seed}");
             }
         }
-        assert!(units > 1000 && unread.len() < FIRST_LAP, "seed {seed}");
+        assert!(written > 25_000 && unread.len() < FIRST_LAP, "seed {seed}");
         assert_eq!(
             writer.lap(),
             if seed == 0 { RING_CAPACITY } else { FIRST_LAP }

@@ -305,7 +305,7 @@ impl Connection for TcpConnection {
         Some(self.socket.fd.clone())
     }
 
-    fn eager_limit(&self, _data: Src<'_>) -> usize {
+    fn eager_limit(&self, _data: Src<'_>, _is_awaited: bool) -> usize {
         EAGER_LIMIT
     }
 }

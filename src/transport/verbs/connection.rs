@@ -105,7 +105,7 @@ impl Connection for VerbsConnection {
         self.hub.check_by(watch.due, now);
     }
 
-    fn eager_limit(&self, _data: Src<'_>) -> usize {
+    fn eager_limit(&self, _data: Src<'_>, _is_awaited: bool) -> usize {
         EAGER_LIMIT
     }
 

@@ -8,10 +8,10 @@ use crate::uct::link::Message;
 use crate::uct::wire::{HEAD, Head, MESSAGE};
 
 impl<E: Clone, T> Engine<E, T> {
-    /// Sends a frame of `head` and at most eight bytes.
+    /// Sends a frame of `head` and `data`, if they fit one cache line.
     #[inline(always)]
-    pub fn send_word(&mut self, id: LinkId, head: [u8; 16], data: Src<'_>) -> bool {
-        matches!(self.open_conn(id), Some(Conn::Shm(conn)) if conn.rings().try_write_word(head, data, || {}))
+    pub fn send_short(&mut self, id: LinkId, head: [u8; 16], data: Src<'_>) -> bool {
+        matches!(self.open_conn(id), Some(Conn::Shm(conn)) if conn.rings().try_write_short(head, data, || {}))
     }
 
     /// Stands in for a progress call that would find nothing, if this is one.
@@ -31,32 +31,28 @@ impl<E: Clone, T> Engine<E, T> {
         follower.quota(self.turn, 0)
     }
 
-    /// The favourite link's next frame, if it is a message, and what is left of its record. It stays
-    /// in place until `pass_message`.
+    /// The favourite link's next record, if it is one message. It stays in place until `pass_message`.
     #[inline(always)]
-    pub fn lend_message(&mut self) -> Option<(Message, usize)> {
+    pub fn lend_message(&mut self) -> Option<Message> {
         let (id, follower) = self.favourite.as_ref()?;
-        let record = follower.rings.record()?;
+        let record = follower.rings.record(usize::MAX)?;
         let (head, data) = (Head::parse(record.first()?), record.skip(HEAD));
-        if head.kind != MESSAGE || head.len > data.len() {
+        if head.kind != MESSAGE || head.len != data.len() {
             return None;
         }
         self.lending = Some(*id);
-        Some((
-            Message {
-                id: head.number,
-                data: data.as_ptr(),
-                len: head.len,
-            },
-            record.len(),
-        ))
+        Some(Message {
+            id: head.number,
+            data: data.as_ptr(),
+            len: head.len,
+        })
     }
 
     #[inline(always)]
-    pub fn pass_message(&mut self, (message, record): (Message, usize)) {
+    pub fn pass_message(&mut self, message: Message) {
         self.lending = None;
         match &self.favourite {
-            Some((_, follower)) => follower.rings.consume(HEAD + message.len, record),
+            Some((_, follower)) => follower.rings.consume(HEAD + message.len),
             None => self.retired = None,
         }
     }

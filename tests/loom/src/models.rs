@@ -7,17 +7,12 @@ use loom::thread::spawn;
 use crate::bell::Bell;
 use crate::memory::{End, ring};
 use crate::ring::{Reader, Writer};
+use crate::sys::span::Dst;
 
 fn try_write(writer: &Writer<End>, record: &[u8]) -> bool {
-    if writer.try_write_unit(record.len(), |space| _ = space.copy_from(record.into())) {
-        return true;
-    }
-    let fits =
-        writer.has_room(record.len()) || writer.make_room(record.len(), usize::MAX, || false);
-    if fits {
-        writer.write(record.len(), |space| _ = space.copy_from(record.into()));
-    }
-    fits
+    let fill = |space: Dst<'_>| _ = space.copy_from(record.into());
+    (writer.has_room(record.len()) || writer.make_room(record.len(), usize::MAX, || false))
+        && writer.write(record.len(), fill).is_some()
 }
 
 fn try_read(reader: &Reader<End>) -> Vec<u8> {
@@ -33,7 +28,7 @@ fn records_cross_a_lap_whole_and_in_order() {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(3);
     model.check(|| {
-        let (writer, reader) = ring(4 << 32 | 1 << 31 | 3);
+        let (writer, reader) = ring(5 << 32 | 3);
         let write = |writer: &Writer<End>, written: &mut usize| {
             *written += usize::from(
                 RECORDS
@@ -97,10 +92,10 @@ fn the_writer_needs_its_fence() {
 fn an_armed_writer_sees_room_or_is_woken() {
     loom::model(|| {
         let ((writer, reader), bell) = (ring(0), Rc::new(Bell::default()));
-        assert!(try_write(&writer, &[1; 80]) && !try_write(&writer, b"more"));
+        assert!(try_write(&writer, &[1; 40]) && !try_write(&writer, &[2; 40]));
         let (blocked_at, peer_bell) = (writer.consumed(), bell.clone());
         let reading = spawn(move || {
-            assert_eq!(try_read(&reader), [1; 80]);
+            assert_eq!(try_read(&reader), [1; 40]);
             reader.report(true) && peer_bell.ring(0)
         });
         writer.wish_for_room();

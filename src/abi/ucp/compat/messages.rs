@@ -206,7 +206,7 @@ pub unsafe extern "C" fn ucp_tag_recv_nb(
             count,
             tag,
             tag_mask,
-            Older::of(datatype).on_tag(cb).always_request().params(),
+            &Older::of(datatype).on_tag(cb).always_request().0,
         )
     }
 }

@@ -70,7 +70,7 @@ pub unsafe extern "C" fn short(
         if usize::from(id) < UCT_AM_ID_MAX
             && !ep.is_held()
             && let Some(mut engine) = iface.engine.try_borrow_mut()
-            && engine.send_word(ep.id, short_head(id, header, data), data)
+            && engine.send_short(ep.id, short_head(id, header, data), data)
         {
             return ucs_status_t::UCS_OK;
         }

@@ -46,7 +46,7 @@ impl Iface {
     fn serve_express(&self) -> c_uint {
         let (quota, mut count) = (self.engine.borrow_mut().express_quota(), 0);
         while count < quota && !self.closed.get() {
-            let Some(lent @ (message, _)) = self.engine.borrow_mut().lend_message() else {
+            let Some(message) = self.engine.borrow_mut().lend_message() else {
                 break;
             };
             // SAFETY: the engine keeps the bytes in place until the message is passed.
@@ -54,7 +54,7 @@ impl Iface {
                 self.base
                     .handle(message.id, Src::from_raw(message.data, message.len))
             };
-            self.engine.borrow_mut().pass_message(lent);
+            self.engine.borrow_mut().pass_message(message);
             count += 1;
         }
         if count > 0 {
