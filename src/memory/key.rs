@@ -173,10 +173,16 @@ impl RemoteKey {
         match self.near.as_ref()? {
             Near::Mapped(mapping, start) => {
                 let offset = start.wrapping_add(self.offset(address, len, needs)?);
-                Some(mapping.bytes().skip(offset).take(len)).filter(|view| view.len() == len)
+                mapping.bytes().range(offset, len)
             }
             Near::Own(region) => region.view(address, len, needs),
         }
+    }
+
+    /// Whether the region is in a mapping of a peer's allocation.
+    #[inline(always)]
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.near, Some(Near::Mapped(..)))
     }
 }
 

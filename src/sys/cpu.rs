@@ -8,6 +8,11 @@ use super::span::Dst;
 /// The size of a cache line.
 pub const LINE: usize = 64;
 
+/// Marks a branch as seldom taken, so that the other runs straight on.
+#[cold]
+#[inline(always)]
+pub fn seldom() {}
+
 /// Starts fetching a cache line that is about to be written. Any address will do.
 #[inline(always)]
 pub fn prefetch_for_write(address: *const u8) {

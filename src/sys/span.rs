@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::cpu::{LINE, is_amd, prefetch_for_write};
+use super::cpu::{LINE, is_amd, prefetch_for_write, seldom};
 
 /// The most that is copied with no loop.
 pub const SHORT: usize = 64;
@@ -112,6 +112,13 @@ impl Src<'_> {
 }
 
 impl<'a> Dst<'a> {
+    /// The `len` bytes at `offset`, if all of them are there.
+    #[inline(always)]
+    pub fn range(self, offset: usize, len: usize) -> Option<Self> {
+        let start = self.start.wrapping_add(offset);
+        (len <= self.len.checked_sub(offset)?).then_some(Self { start, len, ..self })
+    }
+
     #[inline(always)]
     pub fn as_src(self) -> Src<'a> {
         // SAFETY: writable memory is readable for as long.
@@ -150,8 +157,10 @@ impl<'a> Dst<'a> {
         // SAFETY: as in `copy_from`.
         unsafe {
             if (8..=16).contains(&len) {
-                ends::<u64>(from, to, len);
-            } else if len > 32 {
+                return ends::<u64>(from, to, len);
+            }
+            seldom();
+            if len > 32 {
                 ends::<[u8; 32]>(from, to, len);
             } else if len > 16 {
                 ends::<[u8; 16]>(from, to, len);

@@ -325,8 +325,15 @@ impl<N: Network> Worker<N> {
         };
         self.backlog = allowance;
         on_success(frame.word, frame.body.len());
-        into.take(frame.body.len()).copy_short_from(frame.body);
-        frame.consume(&self.proto);
+        let body = frame.body;
+        // Compiled twice, since most of the arithmetic drops out for a word.
+        if body.len() <= 8 {
+            into.take(body.len()).copy_short_from(body);
+            frame.consume(&self.proto);
+        } else {
+            into.take(body.len()).copy_short_from(body);
+            frame.consume(&self.proto);
+        }
         true
     }
 

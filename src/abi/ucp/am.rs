@@ -412,7 +412,8 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
             header: Src::from_raw(header.cast(), header_length),
             reply: false,
             offer: None,
-        }) && send_at_once(ep, envelope, buffer, count, params)
+        }) && count <= 8
+            && send_at_once(ep, envelope, buffer, count, params)
         {
             return std::ptr::null_mut();
         }

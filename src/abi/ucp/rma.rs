@@ -17,7 +17,7 @@ use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::{Error, Result};
 use crate::memory::{Payload, RemoteKey};
 use crate::sys::cpu::AtomicOp;
-use crate::sys::span::{Dst, Src};
+use crate::sys::span::Dst;
 use crate::worker::{EndpointId, RmaKind, Started, Ticket};
 
 /// Where an operation goes.
@@ -65,7 +65,7 @@ impl Remote {
     }
 }
 
-/// The whole of a plain operation on mapped memory, on a worker with no lock. It is to `start` as
+/// The whole of a plain operation on a peer's allocation, on a worker with no lock. It is to `start` as
 /// `send_at_once` is to `send`.
 #[inline(always)]
 unsafe fn access_at_once(ep: ucp_ep_h, rkey: ucp_rkey_h, address: u64, kind: RmaKind) -> bool {
@@ -80,7 +80,7 @@ unsafe fn access_at_once(ep: ucp_ep_h, rkey: ucp_rkey_h, address: u64, kind: Rma
     let Some(mut core) = worker.core.try_borrow_mut() else {
         return false;
     };
-    core.try_mapped(id, &kind, address, key)
+    key.is_mapped() && core.try_mapped(id, &kind, address, key)
 }
 
 /// Runs an operation that is described by `plain` if its buffer is, and by `any` in every case.
@@ -217,7 +217,7 @@ unsafe fn put_any(
     unsafe {
         let plain = params
             .plain_length(count)
-            .map(|len| RmaKind::Put(Payload::lent(Src::from_raw(buffer.cast(), len))));
+            .map(|len| put_of(Dst::from_raw(buffer.cast_mut().cast(), len)));
         start(ep, remote, params, plain, |worker, id, request| {
             if is_list(params) {
                 return access_list(worker, id, request, params, buffer.cast(), count, put_of);
@@ -421,10 +421,13 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     // SAFETY: the arguments are as documented.
     unsafe {
         let (opcode, params) = (number(opcode), Params::new(param));
-        if let (Ok((op, width, reply)), false) = (
-            atomic(opcode, buffer, count, params),
-            params.wants_request(),
-        ) && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply))
+        // The commonest by far takes half the instructions once its form is known.
+        let is_wide_sum = opcode == ucp_atomic_op_t::UCP_ATOMIC_OP_ADD as u32
+            && params.datatype() == Some(8 << UCP_DATATYPE_SHIFT);
+        if is_wide_sum
+            && !params.wants_request()
+            && let Ok((op, width, reply)) = atomic(opcode, buffer, count, params)
+            && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply))
         {
             return std::ptr::null_mut();
         }

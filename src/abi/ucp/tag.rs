@@ -12,6 +12,7 @@ use super::types::*;
 use crate::abi::ucs::status::ucs_status_ptr_t;
 use crate::error::Error;
 use crate::sys::span::Dst;
+use crate::transport::shm::Express;
 use crate::worker::{Completion, Envelope, MessageId, Receive, Sink, Started};
 
 /// Sends a tagged message.
@@ -37,12 +38,41 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
         // SAFETY: the arguments are as documented.
         unsafe { send(ep, || Envelope::Tag(tag), buffer, count, Params::new(param)) }
     }
+    #[inline(never)]
+    unsafe extern "C" fn apart(
+        ep: ucp_ep_h,
+        buffer: *const c_void,
+        count: usize,
+        tag: ucp_tag_t,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        // SAFETY: the arguments are as documented.
+        unsafe { quickly(ep, buffer, count, tag, param) }
+    }
+    #[inline(always)]
+    unsafe fn quickly(
+        ep: ucp_ep_h,
+        buffer: *const c_void,
+        count: usize,
+        tag: ucp_tag_t,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        // SAFETY: the arguments are as documented.
+        unsafe {
+            if send_at_once(ep, Envelope::Tag(tag), buffer, count, Params::new(param)) {
+                std::ptr::null_mut()
+            } else {
+                slowly(ep, buffer, count, tag, param)
+            }
+        }
+    }
     // SAFETY: the arguments are as documented.
     unsafe {
-        if send_at_once(ep, Envelope::Tag(tag), buffer, count, Params::new(param)) {
-            std::ptr::null_mut()
-        } else {
-            slowly(ep, buffer, count, tag, param)
+        // Compiled twice, since for a word most of the arithmetic drops out.
+        match count {
+            ..=8 => quickly(ep, buffer, count, tag, param),
+            9..=Express::SHORT => apart(ep, buffer, count, tag, param),
+            _ => slowly(ep, buffer, count, tag, param),
         }
     }
 }

@@ -107,7 +107,9 @@ impl ShmConnection {
             return false;
         }
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
-        let least = if *was_full || pair.in_burst.get() {
+        let least = if pair.writer.is_far_ahead() {
+            RING_CAPACITY
+        } else if *was_full || pair.in_burst.get() {
             BURST_LAP
         } else {
             FIRST_LAP

@@ -52,31 +52,24 @@ impl Express {
         data: Src<'_>,
         on_success: impl FnOnce(),
     ) -> bool {
-        let pair = &*self.0;
-        // Compiled twice, since most of the arithmetic drops out for a word.
-        let Some(record) = (match data.len() {
-            ..=8 => self.write_short(head, data.take(8)),
-            9..=Self::SHORT => self.write_short(head, data),
-            _ => None,
-        }) else {
+        if data.len() > Self::SHORT {
             return false;
-        };
-        on_success();
-        pair.after_short_write(record);
-        pair.notify_if_wished();
-        true
-    }
-
-    #[inline(always)]
-    fn write_short(&self, head: [u8; 16], data: Src<'_>) -> Option<Src<'_>> {
-        self.0.writer.write(
+        }
+        let pair = &*self.0;
+        let Some(record) = pair.writer.write(
             head.len() + data.len(),
             #[inline(always)]
             |record| {
                 record.write_first(head);
                 record.skip(head.len()).copy_short_from(data);
             },
-        )
+        ) else {
+            return false;
+        };
+        on_success();
+        pair.after_short_write(record);
+        pair.notify_if_wished();
+        true
     }
 
     /// As `try_write`, for a body of `len` bytes in any number of parts.

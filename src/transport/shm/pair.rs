@@ -243,6 +243,7 @@ impl Pair {
             return false;
         }
         if !self.in_burst.get() {
+            cpu::seldom();
             self.in_burst.set(true);
             prefetch(start, LINE..BURST_LEAD);
         }

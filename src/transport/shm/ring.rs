@@ -68,6 +68,7 @@ pub struct Line<T>(pub T);
 #[inline(always)]
 fn take_wish(wish: &AtomicU32, owner_sleeps: bool) -> bool {
     if owner_sleeps {
+        cpu::seldom();
         fence(SeqCst);
     }
     wish.load(Relaxed) != 0 && wish.swap(0, Relaxed) != 0
@@ -165,7 +166,7 @@ impl<M: Memory> Writer<M> {
                 self.lap.set(end);
             } else if lap_start + capacity <= free_until {
                 lap_start += capacity;
-                self.publish(WRAP, lap_start, || {});
+                self.publish(WRAP, lap_start, 0, || {});
             } else {
                 end = self.lap.get();
             }
@@ -191,22 +192,24 @@ impl<M: Memory> Writer<M> {
             return None;
         }
         let space = self.space(len);
+        let following = offset_of::<M>(position) + (next - position) as usize;
         self.publish(
             len as u32,
             next,
+            following,
             #[inline(always)]
             || fill(space),
         );
         Some(space.as_src())
     }
 
-    /// Fills a record and marks it. The one after it goes at `next`.
+    /// Fills a record and marks it. The one after it has position `next`, at offset `following`.
     #[inline(always)]
-    fn publish(&self, len: u32, next: u64, fill: impl FnOnce()) {
+    fn publish(&self, len: u32, next: u64, following: usize, fill: impl FnOnce()) {
         let (position, sequence) = (self.position.get(), self.sequence.get());
         let (own, following) = (
             self.memory.mark(offset_of::<M>(position)),
-            self.memory.mark(offset_of::<M>(next)),
+            self.memory.mark(following),
         );
         self.position.set(next);
         self.sequence.set(sequence.wrapping_add(1));
@@ -222,6 +225,7 @@ impl<M: Memory> Writer<M> {
         // Release: the record's bytes, and that store.
         own.store(mark, Release);
         if position ^ next >= MILESTONE {
+            cpu::seldom();
             let reached = &self.memory.control().reached.0;
             reached.store(next - next % MILESTONE, Relaxed);
         }
@@ -251,6 +255,13 @@ impl<M: Memory> Writer<M> {
     #[inline]
     pub fn consumed(&self) -> u64 {
         self.memory.control().consumed.0.load(Relaxed)
+    }
+
+    /// Whether most of this lap is written, and the reader has hardly begun it.
+    pub fn is_far_ahead(&self) -> bool {
+        let (position, lap) = (self.position.get(), self.lap.get());
+        offset_of::<M>(position) > lap / 2
+            && position.saturating_sub(self.consumed()) > lap as u64 / 4 * 3
     }
 
     pub fn is_drained(&self) -> bool {

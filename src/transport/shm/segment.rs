@@ -140,9 +140,9 @@ impl ring::Memory for RingMemory {
 
     #[inline(always)]
     fn mark(&self, offset: usize) -> &AtomicU64 {
-        let offset = offset & (RING_CAPACITY - ring::UNIT);
-        // SAFETY: the masked offset is that of an aligned word in the ring.
-        unsafe { self.bytes.add(offset).cast().as_ref() }
+        let word = self.bytes(offset & !(ring::UNIT - 1), ring::MARK);
+        // SAFETY: it is an aligned word of the segment.
+        unsafe { AtomicU64::from_ptr(word.as_ptr().cast()) }
     }
 
     #[inline(always)]
