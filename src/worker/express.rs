@@ -317,23 +317,19 @@ impl<N: Network> Worker<N> {
             return false;
         };
         debug_assert!(!self.proto.has_unexpected() && !self.proto.has_receives());
-        let frame = Self::plain_frame(&self.favourite, &self.proto, wire::Kind::Tag, span::SHORT);
-        let Some(frame) =
-            frame.filter(|it| (it.word ^ tag) & mask == 0 && it.body.len() <= into.len())
-        else {
+        let frame = Self::plain_frame(
+            &self.favourite,
+            &self.proto,
+            wire::Kind::Tag,
+            into.len().min(span::SHORT),
+        );
+        let Some(frame) = frame.filter(|it| (it.word ^ tag) & mask == 0) else {
             return false;
         };
         self.backlog = allowance;
         on_success(frame.word, frame.body.len());
-        let body = frame.body;
-        // Compiled twice, since most of the arithmetic drops out for a word.
-        if body.len() <= 8 {
-            into.take(body.len()).copy_short_from(body);
-            frame.consume(&self.proto);
-        } else {
-            into.take(body.len()).copy_short_from(body);
-            frame.consume(&self.proto);
-        }
+        into.take(frame.body.len()).copy_short_from(frame.body);
+        frame.consume(&self.proto);
         true
     }
 
