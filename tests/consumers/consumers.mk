@@ -5,8 +5,11 @@
 #   MPI4PY=1           also mpi4py's test suite, under Open MPI and MPICH
 #   TEST_PREFIX=DIR    test that install instead of this tree's
 
-.PHONY: test-consumers
+.PHONY: test-consumers test-gpu
 
 test-consumers: $(CTESTS_STAGE) ## Run MPIs, UCC, UCXX, NIXL and UCX's tools (FILTER=, MPI4PY=1)
 	@PYTHONPATH=bench python3 tests/consumers/consumers.py "$(CTESTS_PREFIX)" \
 		--out $(TARGET_DIR)/consumers --filter '$(value FILTER)' $(if $(MPI4PY),--mpi4py)
+
+test-gpu: $(CTESTS_STAGE) ## Run the plugin under NCCL; needs a GPU and PyTorch (FILTER=)
+	@python3 tests/consumers/nccl_gpu.py "$(CTESTS_PREFIX)" $(if $(value FILTER),'$(value FILTER)')
