@@ -132,7 +132,7 @@ impl Connection for Script {
         self.read += count;
     }
 
-    fn eager_limit(&self, _: Src<'_>) -> usize {
+    fn eager_limit(&self, _: Src<'_>, _: bool) -> usize {
         8
     }
 }

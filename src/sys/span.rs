@@ -202,7 +202,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             ..=SHORT => Dst::from_raw(to, len).copy_short_from(Src::from_raw(from, len)),
-            65..=PIECE => ptr::copy(from, to, len),
+            _ if len <= PIECE => ptr::copy(from, to, len),
             _ => copy_long(from, to, len),
         }
     }

@@ -17,6 +17,7 @@ pub mod memory;
 mod params;
 mod pool;
 pub mod print;
+mod receive;
 pub mod request;
 pub mod rma;
 mod send;

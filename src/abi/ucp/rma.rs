@@ -421,7 +421,7 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     // SAFETY: the arguments are as documented.
     unsafe {
         let (opcode, params) = (number(opcode), Params::new(param));
-        // The commonest by far takes half the instructions once its form is known.
+        // The commonest by far has a way of its own, with no decoding.
         let is_wide_sum = opcode == ucp_atomic_op_t::UCP_ATOMIC_OP_ADD as u32
             && params.datatype() == Some(8 << UCP_DATATYPE_SHIFT);
         if is_wide_sum

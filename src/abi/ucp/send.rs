@@ -17,9 +17,9 @@ use crate::worker::{EndpointId, Envelope, Message, Receive, Sink, Source};
 /// Up to here, a scattered buffer is packed at once. A longer one is packed as it is sent.
 const PACK_AT_ONCE: usize = 32 << 10;
 
-/// The whole of a plain send of one cache line on a worker with no lock. An export tries this and otherwise
-/// jumps to a twin that calls `send`, so that here nothing is kept on the stack: a load that cannot
-/// be forwarded from such a store waits for every earlier store, those to the ring included.
+/// The whole of a plain send of one cache line on a worker with no lock. An export tries this and
+/// otherwise jumps to a twin that calls `send`, so that here nothing is kept on the stack: a load that
+/// cannot be forwarded from such a store waits for every earlier store, those to the ring included.
 #[inline(always)]
 pub(super) unsafe fn send_at_once(
     ep: ucp_ep_h,

@@ -19,7 +19,7 @@ use crate::transport::{Access, Connection, Exposure, Kind, Operation, Outcome, S
 /// Longer writes are cut into records of this size, so that the reader copies one out while the
 /// writer copies the next in.
 const RECORD: usize = (8 << 10) + 56;
-/// In a burst, the records before them do that. Each size holds a round body with its head.
+/// In a burst, the reader has earlier ones to copy. Each size holds a round body with its head.
 const BURST_RECORD: usize = (16 << 10) + 56;
 /// A lap grows to hold so many records. Short ones then keep to a few pages. The lines of long ones
 /// have left the reader's own cache before they are written again, which makes that half as fast again.
@@ -156,13 +156,13 @@ impl Connection for ShmConnection {
         let (mut parts, mut part) = (parts.iter(), Src::EMPTY);
         let mut written = 0;
         while written < total {
-            let len = (total - written)
-                .min(if self.rings.0.is_bursting() {
-                    BURST_RECORD
-                } else {
-                    RECORD
-                })
-                .min(self.rings.0.writer.max_record());
+            let pair = &*self.rings.0;
+            let longest = if pair.is_bursting() {
+                BURST_RECORD
+            } else {
+                RECORD
+            };
+            let len = (total - written).min(longest).min(pair.writer.max_record());
             if !self.find_room(len) {
                 break;
             }

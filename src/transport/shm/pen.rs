@@ -11,19 +11,20 @@ use std::sync::atomic::fence;
 use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
 
-/// Shorter copies always go through the cache.
+/// Shorter copies always go through the cache. From here, the C library copies with `rep movsb`.
 const LONG: usize = (2 << 10) + 128;
 /// Of so many long copies, one of each kind is timed.
-const PERIOD: i16 = 64;
+const PERIOD: u16 = 64;
 /// The same, after a trial that the cache has clearly won. A trial can cost as much as four copies.
-const LONG_PERIOD: i16 = 1024;
+const LONG_PERIOD: u16 = 1024;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.
 const MARGIN: f32 = 1.3;
 
 #[derive(Default)]
 pub struct Pen {
-    /// Since the last trial, counted so that the next ends at `PERIOD`.
-    copies: Cell<i16>,
+    /// Since the last trial, and whether the cache won that clearly.
+    copies: Cell<u16>,
+    is_settled: Cell<bool>,
     /// Seconds per byte, at the last trial through the cache.
     cached_cost: Cell<f32>,
     /// From 0 to 3, by the recent trials, so that one interrupt changes nothing.
@@ -55,7 +56,12 @@ impl Pen {
             (clock::now() - start).as_secs_f32() / len as f32
         };
         self.copies.update(|it| it + 1);
-        match PERIOD - self.copies.get() {
+        let period = if self.is_settled.get() {
+            LONG_PERIOD
+        } else {
+            PERIOD
+        };
+        match period - self.copies.get() {
             2 => self.cached_cost.set(cost_of(&|| to.copy_from(from))),
             1 => self.vote(cost_of(&|| to.stream_from(from))),
             _ if self.bypasses_cache(from.len()) => _ = to.stream_from(from),
@@ -70,8 +76,8 @@ impl Pen {
         self.votes
             .set(self.votes.get().saturating_add_signed(vote).min(3));
         let is_clear = self.votes.get() == 0 && streamed_cost > self.cached_cost.get() * MARGIN;
-        self.copies
-            .set(if is_clear { PERIOD - LONG_PERIOD } else { 0 });
+        self.is_settled.set(is_clear);
+        self.copies.set(0);
     }
 }
 
@@ -99,7 +105,7 @@ mod tests {
             Pen::default(),
             (0..=250).cycle().take(2 * LONG).collect::<Vec<u8>>(),
         );
-        for extra in 0..2 * PERIOD as usize {
+        for extra in 0..2 * usize::from(PERIOD) {
             let mut target = vec![0; LONG + extra];
             assert_eq!(
                 pen.copy(target.as_mut_slice().into(), source[extra..].into()),
