@@ -109,7 +109,7 @@ impl ShmConnection {
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
         let least = if pair.writer.is_far_ahead() {
             RING_CAPACITY
-        } else if *was_full || pair.in_burst.get() {
+        } else if *was_full || pair.writer.in_burst.get() {
             BURST_LAP
         } else {
             FIRST_LAP

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::Express;
-use crate::sys::clock;
+use crate::sys::{clock, cpu};
 
 /// The most messages that stand in for one progress call, and the most such calls in a row.
 const BATCH: u32 = 64;
@@ -21,6 +21,9 @@ const LONGEST_GAP: u32 = 64;
 /// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
 /// where taking the polled line back from its writer too soon costs more than a pause does.
 const PAUSED_TURNS: std::ops::Range<u32> = 12..128;
+/// On AMD's processors, the first of them pauses so often too. A peer that shares our cache is then
+/// taking that line, and keeps it until its answer is written.
+const FIRST_PAUSES: u8 = 3;
 
 pub struct Follower {
     pub rings: Express,
@@ -37,6 +40,7 @@ pub struct Follower {
     /// A writer in this process may well be this very thread.
     may_lag: Option<bool>,
     should_lag: bool,
+    first_pauses: u8,
 }
 
 impl Follower {
@@ -51,6 +55,7 @@ impl Follower {
             gap: 0,
             streak: 0,
             should_lag: false,
+            first_pauses: if cpu::is_amd() { FIRST_PAUSES } else { 0 },
         }
     }
 
@@ -102,8 +107,10 @@ impl Follower {
     /// For a progress call that has found nothing.
     #[inline(always)]
     pub fn wait(&self, turn: u32) {
-        if PAUSED_TURNS.contains(&turn.wrapping_sub(self.turn)) {
-            std::hint::spin_loop();
+        match turn.wrapping_sub(self.turn) {
+            1 => (0..self.first_pauses).for_each(|_| std::hint::spin_loop()),
+            turns if PAUSED_TURNS.contains(&turns) => std::hint::spin_loop(),
+            _ => {}
         }
     }
 

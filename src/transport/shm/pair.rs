@@ -23,6 +23,10 @@ pub const FIRST_LAP: usize = 16 << 10;
 /// How far a burst looks ahead: enough to cover a transfer between sockets.
 const BURST_LEAD: usize = 768;
 
+/// On AMD's processors, prefetching does little for a line that the reader has read. There, a burst of
+/// records that are shorter than this stores to its lines ahead.
+const CLAIMED: u32 = 3 * LINE as u32;
+
 /// Up to here, a record that is awaited arrives sooner from the shared cache than from its writer's.
 const DEMOTED: usize = (4 << 10) + LINE;
 
@@ -39,10 +43,8 @@ pub struct Pair {
     pub writer: Writer<RingMemory>,
     pub pen: Pen,
     pub token: Cell<Token>,
-    /// The reader's sequence number at the last short write.
+    /// The reader's sequence number at the last write. In a burst, it was the same at the one before.
     heard: Cell<u32>,
-    /// It was the same at the one before.
-    pub in_burst: Cell<bool>,
 
     /// Whether polling must look at more than the ring: see `has_other_work`.
     pub alert: Cell<bool>,
@@ -101,11 +103,11 @@ impl Pair {
         header.sides[side].0.slot.store(slot, Relaxed);
         Self {
             reader: Reader::new(RingMemory::new(&header, 1 - side), FIRST_LAP / 4),
-            writer: Writer::new(RingMemory::new(&header, side), FIRST_LAP),
+            writer: Writer::new(RingMemory::new(&header, side), FIRST_LAP)
+                .claiming_below(if cpu::is_amd() { CLAIMED } else { 0 }),
             pen: Pen::default(),
             token: Cell::new(0),
             heard: Cell::new(0),
-            in_burst: Cell::new(false),
             alert: Cell::new(false),
             peer_sleeps,
             blocked_at: Cell::new(None),
@@ -229,7 +231,7 @@ impl Pair {
     /// Whether a write now would be at least the third with nothing read between.
     #[inline(always)]
     pub fn is_bursting(&self) -> bool {
-        self.in_burst.get() && self.heard.get() == self.reader.sequence()
+        self.writer.in_burst.get() && self.heard.get() == self.reader.sequence()
     }
 
     /// Whether nothing has been read since the last write. If so, starts winning the lines that more
@@ -239,12 +241,12 @@ impl Pair {
         let heard = self.reader.sequence();
         if self.heard.get() != heard {
             self.heard.set(heard);
-            self.in_burst.set(false);
+            self.writer.in_burst.set(false);
             return false;
         }
-        if !self.in_burst.get() {
+        if !self.writer.in_burst.get() {
             cpu::seldom();
-            self.in_burst.set(true);
+            self.writer.in_burst.set(true);
             prefetch(start, LINE..BURST_LEAD);
         }
         prefetch(start, BURST_LEAD..BURST_LEAD + ring::MARK + len);

@@ -21,6 +21,8 @@ pub const MARK: usize = 8;
 /// No record is this long.
 pub const TOO_LONG: usize = 32 << 10;
 const MILESTONE: u64 = 2 << 10;
+/// How far past a milestone the lines that a burst claims begin.
+const CLAIM_LEAD: u64 = 512;
 
 /// In a mark, in place of a length: the lap ends here. Such a record has no bytes.
 const WRAP: u32 = 1 << 30;
@@ -101,6 +103,10 @@ pub struct Writer<M> {
     horizon: Cell<u64>,
     /// Where laps end.
     lap: Cell<usize>,
+    /// The owner's word that more records are likely to follow at once.
+    pub in_burst: Cell<bool>,
+    /// A burst of records that are shorter than this claims its lines ahead.
+    claim_limit: u32,
 }
 
 impl<M: Memory> Writer<M> {
@@ -112,6 +118,16 @@ impl<M: Memory> Writer<M> {
             sequence: Cell::new(FIRST),
             horizon: Cell::new(0),
             lap: Cell::new(lap),
+            in_burst: Cell::new(false),
+            claim_limit: 0,
+        }
+    }
+
+    /// Makes bursts of records that are shorter than `len` store to their lines ahead, many at once.
+    pub fn claiming_below(self, len: u32) -> Self {
+        Self {
+            claim_limit: len,
+            ..self
         }
     }
 
@@ -226,8 +242,23 @@ impl<M: Memory> Writer<M> {
         own.store(mark, Release);
         if position ^ next >= MILESTONE {
             cpu::seldom();
-            let reached = &self.memory.control().reached.0;
-            reached.store(next - next % MILESTONE, Relaxed);
+            let milestone = next - next % MILESTONE;
+            self.memory.control().reached.0.store(milestone, Relaxed);
+            if len < self.claim_limit && self.in_burst.get() {
+                self.claim(milestone + CLAIM_LEAD, mark);
+            }
+        }
+    }
+
+    /// Wins the free lines of a milestone's length from `start`, by storing a spent mark to each.
+    /// Stores that follow each other miss the cache together. Those of short records are too far
+    /// apart for that, with all that a program does between them.
+    #[inline(always)]
+    fn claim(&self, start: u64, mark: u64) {
+        let (mut line, end) = (start, (start + MILESTONE).min(self.horizon.get()));
+        while line < end {
+            self.memory.mark(offset_of::<M>(line)).store(mark, Relaxed);
+            line += LINE as u64;
         }
     }
 

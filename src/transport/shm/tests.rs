@@ -41,7 +41,7 @@ fn no_old_bytes_pass_for_a_record() {
         let mut random = fastrand::Rng::with_seed(seed);
         let file = mapping::shared_file("rucx-test", Header::LEN).unwrap();
         let header = Rc::new(Shared::<Header>::map(&file).unwrap());
-        let writer = Writer::new(RingMemory::new(&header, 0), FIRST_LAP);
+        let writer = Writer::new(RingMemory::new(&header, 0), FIRST_LAP).claiming_below(200);
         let reader = Reader::new(RingMemory::new(&header, 0), FIRST_LAP / 4);
         let (mut unread, mut written) = (VecDeque::new(), 0);
         for step in 0..40_000 {
@@ -52,11 +52,13 @@ fn no_old_bytes_pass_for_a_record() {
             if !writer.has_room(len) {
                 writer.make_room(len, FIRST_LAP << (step / 2000 % 10), || seed == 0);
             }
+            writer.in_burst.set(random.bool());
             if writer.write(len, fill).is_some() {
                 unread.extend(record);
                 written += 1;
             }
-            for _ in 0..random.usize(..6) {
+            // At times the reader is away, so that the ring is full of what it has not read.
+            for _ in 0..random.usize(..6) * usize::from(step % 4000 >= 600) {
                 let got = read_some(&reader, &mut random);
                 assert!(got.len() <= unread.len(), "seed {seed}");
                 assert!(unread.drain(..got.len()).eq(got), "seed {seed}");
