@@ -135,9 +135,9 @@ impl Follower {
 /// small part of the stream's own time, and next to nothing if the last wait brought few.
 fn lag_after(in_all: u32, lately: u32) -> Duration {
     let limits = [
-        4000,
+        8000,
         300 + 4 * u64::from(in_all),
-        100 + 32 * u64::from(lately),
+        100 + 128 * u64::from(lately),
     ];
     Duration::from_nanos(limits.into_iter().fold(u64::MAX, u64::min))
 }
@@ -150,6 +150,6 @@ mod tests {
     fn only_a_long_and_fast_stream_earns_a_long_lag() {
         let lags = [(20, 20), (u32::MAX, 1), (u32::MAX, 500)]
             .map(|(all, lately)| lag_after(all, lately).as_nanos());
-        assert_eq!(lags, [380, 132, 4000]);
+        assert_eq!(lags, [380, 228, 8000]);
     }
 }

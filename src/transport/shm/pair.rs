@@ -25,7 +25,7 @@ const BURST_LEAD: usize = 768;
 
 /// On AMD's processors, prefetching does little for a line that the reader has read. There, a burst of
 /// records that are shorter than this stores to its lines ahead.
-const CLAIMED: u32 = 3 * LINE as u32;
+const CLAIMED: u32 = (1 << 10) + LINE as u32;
 
 /// Up to here, a record that is awaited arrives sooner from the shared cache than from its writer's.
 const DEMOTED: usize = (4 << 10) + LINE;

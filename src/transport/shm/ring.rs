@@ -22,7 +22,7 @@ pub const MARK: usize = 8;
 pub const TOO_LONG: usize = 32 << 10;
 const MILESTONE: u64 = 2 << 10;
 /// How far past a milestone the lines that a burst claims begin.
-const CLAIM_LEAD: u64 = 512;
+const CLAIM_LEAD: u64 = 256;
 
 /// In a mark, in place of a length: the lap ends here. Such a record has no bytes.
 const WRAP: u32 = 1 << 30;
@@ -255,7 +255,8 @@ impl<M: Memory> Writer<M> {
     /// apart for that, with all that a program does between them.
     #[inline(always)]
     fn claim(&self, start: u64, mark: u64) {
-        let (mut line, end) = (start, (start + MILESTONE).min(self.horizon.get()));
+        let mut line = start.max(self.position.get().next_multiple_of(LINE as u64));
+        let end = (start + MILESTONE).min(self.horizon.get());
         while line < end {
             self.memory.mark(offset_of::<M>(line)).store(mark, Relaxed);
             line += LINE as u64;

@@ -41,7 +41,7 @@ fn no_old_bytes_pass_for_a_record() {
         let mut random = fastrand::Rng::with_seed(seed);
         let file = mapping::shared_file("rucx-test", Header::LEN).unwrap();
         let header = Rc::new(Shared::<Header>::map(&file).unwrap());
-        let writer = Writer::new(RingMemory::new(&header, 0), FIRST_LAP).claiming_below(200);
+        let writer = Writer::new(RingMemory::new(&header, 0), FIRST_LAP).claiming_below(u32::MAX);
         let reader = Reader::new(RingMemory::new(&header, 0), FIRST_LAP / 4);
         let (mut unread, mut written) = (VecDeque::new(), 0);
         for step in 0..40_000 {
