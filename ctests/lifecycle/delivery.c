@@ -54,6 +54,14 @@ CASE_OF(complete_means_sent_am, complete_means_sent, use_am, PEER,
 CASE_OF(complete_means_sent_stream, complete_means_sent, use_stream, PEER,
         "complete_means_sent with a stream");
 
+CASE(bursts_arrive_whole, PEER | EXTRA, "each byte of a burst arrives, at sizes up to a page")
+{
+    establish();
+    for (size_t size = 8; size <= 4096; size += size / 3) {
+        deliver_burst(100, size, false);
+    }
+}
+
 CASE(first_send_complete, PEER | EXTRA, "complete_means_sent for an endpoint's first sends")
 {
     connect_pair();
