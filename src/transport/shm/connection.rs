@@ -116,6 +116,8 @@ impl ShmConnection {
         };
         let wanted = match (len * RECORDS_PER_LAP).next_power_of_two() {
             lap @ ..=COMMON_LAP => lap.max(least),
+            // On AMD's processors, a whole ring and the program's data evict each other.
+            _ if cpu::is_amd() => RING_CAPACITY / 2,
             _ => RING_CAPACITY,
         };
         let grow = || {
