@@ -18,6 +18,9 @@ const LONG_BATCH: u32 = 16;
 /// there is a longer gap.
 const CLOSE_TURNS: u32 = 16;
 const LONGEST_GAP: u32 = 64;
+/// Messages that come one by one may each await an answer that goes by another ring, and then a lag
+/// only delays them. So one is tried after no more than one in so many.
+const LONE_MESSAGES: u32 = 32;
 /// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
 /// where taking the polled line back from its writer too soon costs more than a pause does.
 const PAUSED_TURNS: std::ops::Range<u32> = 12..128;
@@ -36,7 +39,9 @@ pub struct Follower {
     streak: u32,
     /// The records we had read when the present stream began, and when we last caught up with it.
     start: u32,
-    last_lag: u32,
+    caught_up: u32,
+    /// How many that took, since the time before.
+    lately: u32,
     /// A writer in this process may well be this very thread.
     may_lag: Option<bool>,
     should_lag: bool,
@@ -47,7 +52,8 @@ impl Follower {
     pub fn new(rings: Express) -> Self {
         Self {
             start: rings.records_read(),
-            last_lag: rings.records_read(),
+            caught_up: rings.records_read(),
+            lately: 0,
             may_lag: None,
             rings,
             written: 0,
@@ -94,7 +100,11 @@ impl Follower {
     #[inline(always)]
     pub fn end_batch(&mut self, count: u32) -> bool {
         let is_behind = self.rings.has_record() && (count < LONG_BATCH || self.rings.trails());
-        self.should_lag = !is_behind && self.gap <= CLOSE_TURNS;
+        if !is_behind {
+            let read = self.rings.records_read();
+            self.lately = read.wrapping_sub(std::mem::replace(&mut self.caught_up, read));
+            self.should_lag = self.gap <= CLOSE_TURNS && is_worth_a_lag(read, self.lately);
+        }
         is_behind
     }
 
@@ -118,17 +128,21 @@ impl Follower {
     fn lag(&mut self) {
         self.should_lag = false;
         let read = self.rings.records_read();
-        let lately = read.wrapping_sub(std::mem::replace(&mut self.last_lag, read));
         let is_elsewhere = || self.rings.0.pid.get() as u32 != std::process::id();
         if self.rings.records_written() == self.written
             && *self.may_lag.get_or_insert_with(is_elsewhere)
         {
-            let end = clock::now() + lag_after(read.wrapping_sub(self.start), lately);
+            let end = clock::now() + lag_after(read.wrapping_sub(self.start), self.lately);
             while clock::now() < end {
                 std::hint::spin_loop();
             }
         }
     }
+}
+
+#[inline(always)]
+fn is_worth_a_lag(read: u32, lately: u32) -> bool {
+    lately > 1 || read.is_multiple_of(LONE_MESSAGES)
 }
 
 /// How long to stay away from a stream that has had so many messages in all, and `lately`. That is a
@@ -145,6 +159,16 @@ fn lag_after(in_all: u32, lately: u32) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn messages_that_come_one_by_one_are_seldom_delayed() {
+        let lags = |lately| {
+            (1..=320)
+                .filter(|&read| is_worth_a_lag(read, lately))
+                .count()
+        };
+        assert_eq!([1, 2].map(lags), [10, 320]);
+    }
 
     #[test]
     fn only_a_long_and_fast_stream_earns_a_long_lag() {
