@@ -24,8 +24,8 @@ const LONE_MESSAGES: u32 = 32;
 /// Empty progress calls after a message that pause. An answer that takes so long comes from afar,
 /// where taking the polled line back from its writer too soon costs more than a pause does.
 const PAUSED_TURNS: std::ops::Range<u32> = 12..128;
-/// On AMD's processors, the first of them pauses so often too. A peer that shares our cache is then
-/// taking that line, and keeps it until its answer is written.
+/// On AMD's processors, the first empty call after a message pauses so many times. A peer that shares
+/// our cache is then taking that line, and keeps it until its answer is written.
 const FIRST_PAUSES: u8 = 3;
 
 pub struct Follower {
