@@ -1,6 +1,6 @@
 # The binary packages: a tarball that runs wherever it is unpacked, and a Debian package.
 
-VERSION := $(shell sed -n '/^version/ { s/.*"\(.*\)"/\1/p; q; }' Cargo.toml)
+VERSION := $(shell sed -n '/^version = / { s/.*"\(.*\)"/\1/p; q; }' Cargo.toml)
 DIST := $(TARGET_DIR)/dist
 DIST_NAME := rucx-$(VERSION)-linux-$(shell uname -m)
 DIST_TREE := $(DIST)/$(DIST_NAME)

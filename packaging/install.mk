@@ -8,8 +8,7 @@
 CORE := librucx.so.0
 FACES := ucp uct ucs ucm
 SHIMS := $(OUT)/shims
-PROGRAMS := $(basename $(notdir $(wildcard src/bin/*.rs))) \
-            $(patsubst src/bin/%/main.rs,%,$(wildcard src/bin/*/main.rs))
+PROGRAMS := $(notdir $(wildcard programs/src/bin/*))
 
 SHIM_LIBS := $(FACES:%=$(SHIMS)/lib%.so) $(FACES:%=$(SHIMS)/lib%.so.0) \
              $(SHIMS)/libucs_signal.so.0 $(SHIMS)/libnccl-net-rucx.so $(SHIMS)/librucx-audit.so
@@ -56,7 +55,7 @@ define install_tree
 	@ln -sf libucs_signal.so.0 "$1/lib/libucs_signal.so"
 	@$(foreach program,$(PROGRAMS),install -C -D -t "$1/bin" $(OUT)/$(program) &&) true
 	@install -C -D -m 644 -t "$1/lib/pkgconfig" packaging/pkgconfig/*.pc
-	@install -C -D -m 644 -t "$1/lib/cmake/ucx" packaging/cmake/*.cmake
+	@install -C -D -m 644 -t "$1/lib/cmake/ucx" cmake/*.cmake
 	@install -C -D -m 644 -t "$1/share/doc/rucx" LICENSE
 	@$(foreach dir,$(sort $(dir $(shell find include -name '*.h'))), \
 	    install -C -D -m 644 -t "$1/$(dir)" $(dir)*.h &&) true

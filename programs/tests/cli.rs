@@ -16,7 +16,7 @@ impl Tree {
     fn new(name: &str) -> Self {
         let tree = Self(TempDir::with_prefix_in(name, env!("CARGO_TARGET_TMPDIR")).unwrap());
         let core = env::current_exe().unwrap().with_file_name("librucx.so");
-        let audit = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging/audit.c");
+        let audit = Path::new(env!("CARGO_MANIFEST_DIR")).join("../packaging/audit.c");
         tree.sh(
             r#"mkdir bin lib && ln "$1" bin/rucx && ln "$2" lib/librucx.so.0 &&
             cc -shared -fPIC -ffreestanding -fno-stack-protector -nostdlib -o lib/librucx-audit.so "$3" &&
