@@ -136,8 +136,7 @@ impl Config {
     fn depends_on(&self, name: &str) -> bool {
         let among = |prefixes: &str| prefixes.split(' ').any(|it| name.starts_with(it));
         if among("IB_ RC_") {
-            let devices = std::fs::read_dir("/sys/class/infiniband");
-            self.settings.transports.verbs && devices.is_ok_and(|mut it| it.next().is_some())
+            self.settings.transports.verbs && !crate::sys::verbs::Device::names().is_empty()
         } else if among("TCP_") {
             self.settings.transports.tcp
         } else {

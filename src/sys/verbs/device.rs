@@ -10,7 +10,14 @@ use std::sync::Arc;
 
 use super::ffi::{self, Library};
 
-const SYSFS: &str = "/sys/class/infiniband";
+/// A path under `/sys`, or under the root that `SYSFS_PATH` names, as libibverbs takes it.
+pub fn sysfs(path: impl AsRef<Path>) -> PathBuf {
+    let is_trusted = rustix::process::getuid() == rustix::process::geteuid();
+    let root = std::env::var_os("SYSFS_PATH").filter(|_| is_trusted);
+    PathBuf::from(root.unwrap_or("/sys".into())).join(path)
+}
+
+const DEVICES: &str = "class/infiniband";
 
 /// An object of the library's.
 pub(super) struct Owned<T> {
@@ -128,8 +135,11 @@ impl Route {
 impl Device {
     /// The names of the host's devices, in order. This does not open the library.
     pub fn names() -> Vec<String> {
-        let entries = std::fs::read_dir(SYSFS).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(sysfs(DEVICES));
         let mut names: Vec<_> = entries
+            .into_iter()
+            .flatten()
+            .flatten()
             .flat_map(|it| it.file_name().into_string())
             .collect();
         names.sort();
@@ -210,7 +220,7 @@ impl Device {
 
     /// The resolved sysfs path of its PCI function; an emulated device has none.
     pub fn pci_path(&self) -> Option<PathBuf> {
-        Path::new(SYSFS)
+        sysfs(DEVICES)
             .join(&self.name)
             .join("device")
             .canonicalize()
@@ -223,13 +233,11 @@ impl Device {
         let node = self
             .read("device/numa_node")
             .and_then(|it| it.parse::<u32>().ok());
-        node.is_some_and(|node| {
-            !Path::new(&format!("/sys/devices/system/cpu/cpu{cpu}/node{node}")).exists()
-        })
+        node.is_some_and(|node| !sysfs(format!("devices/system/cpu/cpu{cpu}/node{node}")).exists())
     }
 
     fn read(&self, attribute: &str) -> Option<String> {
-        let text = std::fs::read_to_string(format!("{SYSFS}/{}/{attribute}", self.name));
+        let text = std::fs::read_to_string(sysfs(DEVICES).join(&self.name).join(attribute));
         Some(text.ok()?.trim().into())
     }
 

@@ -8,6 +8,8 @@ mod memory;
 mod pair;
 mod queues;
 
+#[cfg(test)]
+pub use device::sysfs;
 pub use device::{Device, Event, LinkLayer, PortInfo, Route};
 pub use memory::{Access, Key, Local, Pinned, Region};
 pub use pair::{Destination, Payload, Peer, QueuePair, Remote, Retries, Verb, Work};
@@ -37,5 +39,37 @@ pub mod counts {
     /// The counts since the last call.
     pub fn take() -> Counts {
         COUNTS.take()
+    }
+}
+
+/// The controls of the stand-in library, for tests that run under its `fabric`.
+#[cfg(test)]
+pub mod standin {
+    use std::ffi::{CString, c_char, c_long};
+
+    type Control = unsafe extern "C" fn(*const c_char, *const c_char, c_long) -> c_long;
+
+    fn control() -> Option<Control> {
+        super::ffi::library().ok()?;
+        // SAFETY: the library is already loaded for good, and the type is that of its source.
+        unsafe {
+            let library = libloading::Library::new("libibverbs.so.1").ok()?;
+            library.get(b"standin_control").ok().map(|it| *it)
+        }
+    }
+
+    pub fn is_present() -> bool {
+        control().is_some()
+    }
+
+    /// Sets one of a device's settings or counters, and returns what it was. `fabric.h` names them.
+    #[track_caller]
+    pub fn set(device: &str, name: &str, value: i64) -> i64 {
+        let control = control().expect("it needs the stand-in: make test-standin");
+        let words = [device, name].map(|it| CString::new(it).unwrap());
+        // SAFETY: both are strings.
+        let before = unsafe { control(words[0].as_ptr(), words[1].as_ptr(), value) };
+        assert!(before >= 0, "{device} has no {name}");
+        before
     }
 }

@@ -1,5 +1,5 @@
-//! What is particular to verbs. These need the two devices and the cable of `tools/rdma-vm`, one
-//! test at a time: `make test-verbs`.
+//! What is particular to verbs. The tests here need the two devices and the cable that both
+//! `tools/rdma-vm` and the stand-in library have. They run one at a time: `make test-verbs`.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use crate::settings::Settings;
 use crate::sys::mapping::{Mapping, Place};
 use crate::sys::span::Dst;
 use crate::sys::verbs::counts::{self, Counts};
+use crate::sys::verbs::{standin, sysfs};
 use crate::transport::conformance::memory::open;
 use crate::transport::conformance::rig::{
     ACCEPTOR, DIALER, Node, Rig, drain, lend, pattern, settings, until,
@@ -208,7 +209,7 @@ fn a_dial_without_the_secret_is_refused() {
 #[test]
 #[ignore = "needs RDMA devices: make test-verbs"]
 fn two_devices_give_two_rails() {
-    let [near, far] = [(); 2].map(|()| Node::new(settings(Kind::Verbs, "all")));
+    let [near, far] = [(); 2].map(|()| Node::new(settings(Kind::Verbs, "rxe0:1,rxe1:1")));
     let paths = near.host.paths(far.host.address());
     let devices: Vec<_> = paths.iter().map(|it| &*it.device).collect();
     assert_eq!(devices, ["rxe0:1", "rxe1:1"]);
@@ -255,6 +256,10 @@ fn many_senders_never_overrun_an_idle_receiver() {
 struct PulledCable;
 
 fn set_cable(state: &str) {
+    if standin::is_present() {
+        standin::set("rxe0", "unplugged", (state == "down").into());
+        return;
+    }
     assert!(
         Command::new("ip")
             .args(["link", "set", "wire0", state])
@@ -268,7 +273,7 @@ impl Drop for PulledCable {
     fn drop(&mut self) {
         set_cable("up");
         until("the port", || {
-            std::fs::read("/sys/class/infiniband/rxe0/ports/1/state")
+            std::fs::read(sysfs("class/infiniband/rxe0/ports/1/state"))
                 .unwrap()
                 .ends_with(b" ACTIVE\n")
         });
