@@ -11,7 +11,7 @@ use crate::transport::sealed::{Envelope, Invalid};
 pub const HELLO: Envelope = Envelope {
     what: "peer's hello",
     magic: *b"rxH",
-    version: 2,
+    version: 3,
     limit: 2304,
 };
 pub const WELCOME: Envelope = Envelope {

@@ -33,7 +33,7 @@ const BURST_GAP: Duration = Duration::from_micros(10);
 /// So many of a burst's first sends leave at once.
 const BURST_LEAD: u32 = 2;
 /// The rest leave once a batch is full or has this many bytes, or at the next progress call.
-const BATCH_BYTES: usize = 64 << 10;
+const BATCH_BYTES: usize = 480 << 10;
 
 pub struct Lane {
     /// Only the main lane's is ever open.

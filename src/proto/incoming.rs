@@ -21,6 +21,10 @@ pub enum Destination {
     Put(Put),
     /// The data of this channel's oldest get.
     Reply(SendId),
+    /// A stripe of a put, unless it is refused.
+    StripePut(Option<Put>),
+    /// A stripe of one of this channel's gets.
+    StripeData(SendId),
     /// It is acted on once whole.
     Collected(Buf),
 }

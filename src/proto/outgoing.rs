@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::memory::Payload;
 use crate::sys::heap::Buf;
 use crate::sys::span::Src;
-use crate::transport::frame::{self, Frame, Header};
+use crate::transport::frame::{self, Body, Frame, Header};
 
 pub struct Outgoing {
     head: [u8; frame::LONGEST],
@@ -37,6 +37,8 @@ pub enum Part {
     Last(Token),
     /// Data of the offer with this number.
     Piece(u64),
+    /// Data of the striped put with this ticket.
+    Stripe(u64),
 }
 
 impl Part {
@@ -79,9 +81,14 @@ impl Outgoing {
 
     #[inline]
     pub fn frame(&self) -> Frame<'_> {
+        let [kind, flags, ..] = self.head;
+        let is_in_place = kind == wire::Kind::Data as u8 && flags & wire::IN_PLACE != 0;
         Frame {
-            head: &self.head[..frame::header_len(self.head[0])],
-            body: self.body.body(),
+            head: &self.head[..frame::header_len(kind)],
+            body: match self.body.as_lent() {
+                Some(bytes) if is_in_place => Body::InPlace(bytes),
+                _ => self.body.body(),
+            },
             trailer: self.trailer.as_ref().map_or(Src::EMPTY, Buf::src),
         }
     }

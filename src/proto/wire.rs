@@ -105,6 +105,22 @@ kinds! {
     Errand = 27, 2;
     /// Its `Reply` holds the outcome of the channel's last errand.
     Inquiry = 28, 1;
+
+    /// Offer. All its data has come, and some was `IN_PLACE`. The answer is `Confirm`, or all of the
+    /// data again if the sender has given its buffer back meanwhile.
+    Check = 29, 1;
+    /// Offer. The data that came is right.
+    Confirm = 30, 1;
+
+    /// Address, key and ticket. The body is a stripe of a put. These four frames use any lane, are
+    /// answered on the same, and need no channel at their target: see `send::stripes`.
+    StripePut = 31, 3;
+    /// Address, key, ticket and length.
+    StripeGet = 32, 4;
+    /// Address and ticket. The body is the data of a `StripeGet`.
+    StripeData = 33, 2;
+    /// Ticket, with a status in the flags. It ends a stripe.
+    StripeEnd = 34, 1;
 }
 
 impl From<Kind> for u8 {
@@ -128,6 +144,9 @@ pub const WHOLE: u8 = 2;
 pub const IN_ORDER: u8 = 1;
 /// `Data`: the pieces use several lanes, so the receiver answers `Ats` after the last.
 pub const STRIPED: u8 = 1;
+/// `Data`: the body may have been read from the sender's buffer after it was sent, so the receiver
+/// answers `Check` after the last piece.
+pub const IN_PLACE: u8 = 2;
 /// `Credit`: the receiver is at its limit, so tagged messages must wait at their sender.
 pub const SCARCE: u8 = 1;
 /// `Release`: it answers one for a connection that its sender does not have.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use super::span::Dst;
+use super::span::{Dst, Src};
 
 /// The effective user. In a sandbox that refuses to say, it is a number that no user has.
 pub fn user() -> u32 {
@@ -60,6 +60,16 @@ pub struct Remote {
     pub len: u64,
 }
 
+impl Remote {
+    /// A range of this process.
+    pub fn of(bytes: Src<'_>) -> Self {
+        Self {
+            address: bytes.as_ptr().expose_provenance() as u64,
+            len: bytes.len() as u64,
+        }
+    }
+}
+
 /// The most to move in one call; Linux stops a little short of 2 GiB.
 pub const MAX_ATTACH: usize = 1 << 30;
 
@@ -83,22 +93,17 @@ pub fn read(pid: i32, address: u64, into: Dst<'_>, witness: Witness) -> io::Resu
 
 /// The same, from a process that is known to be the right one.
 pub fn read_unwitnessed(pid: i32, address: u64, into: Dst<'_>) -> io::Result<()> {
-    let remote = Remote {
-        address,
-        len: into.len() as u64,
-    };
-    // SAFETY: each is one `iovec`, and the local one is writable.
-    let moved = unsafe {
-        libc::process_vm_readv(
-            pid,
-            (&raw const into).cast(),
-            1,
-            (&raw const remote).cast(),
-            1,
-            0,
-        )
-    };
-    whole(moved, into.len())
+    let len = into.len() as u64;
+    read_ranges(pid, &[Remote { address, len }], &[into])
+}
+
+/// Fills views from ranges of a process that is known to be the right one, in order.
+pub fn read_ranges(pid: i32, from: &[Remote], into: &[Dst<'_>]) -> io::Result<()> {
+    let (local, remote) = (into.as_ptr().cast(), from.as_ptr().cast());
+    // SAFETY: both are arrays of `iovec`s, and the local ones are writable.
+    let moved =
+        unsafe { libc::process_vm_readv(pid, local, into.len() as _, remote, from.len() as _, 0) };
+    whole(moved, into.iter().map(|view| view.len()).sum())
 }
 
 /// Copies ranges of this process, which the kernel checks, to ranges of process `pid`, in order.

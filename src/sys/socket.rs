@@ -177,6 +177,8 @@ pub struct TcpHealth {
     /// A connection request, data or window probes are being repeated for want of an answer.
     pub retrying: bool,
     pub since_last_answer: Duration,
+    /// The shortest of late. It is over an hour if none is known.
+    pub round_trip: Duration,
 }
 
 pub fn tcp_health(socket: &Fd) -> io::Result<TcpHealth> {
@@ -194,6 +196,7 @@ pub fn tcp_health(socket: &Fd) -> io::Result<TcpHealth> {
         // A peer that does not read still answers each probe, which resets their count.
         retrying: info.tcpi_retransmits > 0 || info.tcpi_probes > 1,
         since_last_answer: Duration::from_millis(info.tcpi_last_ack_recv.into()),
+        round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
     })
 }
 

@@ -148,6 +148,11 @@ pub trait Connection {
     /// be exposed.
     fn should_offer(&self, len: usize, data: Src<'_>, haste: Haste) -> bool;
 
+    /// Whether `len` bytes are better sent as `Body::InPlace`, at the price of a round trip.
+    fn should_send_in_place(&self, _len: usize) -> bool {
+        false
+    }
+
     /// Lets the peer `pull` from `data`, until the exposure is dropped or revoked.
     fn expose(&mut self, _data: Src<'static>) -> Option<Exposure> {
         None
@@ -175,6 +180,12 @@ pub trait Connection {
     /// Starts a one-sided operation in which the peer's worker has no part.
     fn access(&mut self, _ticket: u64, _access: &Access<'_>) -> Step {
         Step::Refused
+    }
+
+    /// Does the first of these puts and gets together, within the call, and returns how many. The next,
+    /// if there is one, is left for `access`.
+    fn access_together(&mut self, _accesses: &[Access<'_>]) -> usize {
+        0
     }
 
     /// Asks a started operation to end soon. Its memory is in use until `finished` reports it, which

@@ -134,6 +134,9 @@ pub enum Body<'a> {
     Host(Src<'a>),
     /// Host memory within a registration, which a device can read with no copy.
     Registered(Src<'a>, &'a Registration),
+    /// Host memory that may be read at any time until the peer has the bytes, with no way to recall it.
+    /// Its sender must tell the peer afterwards whether it stayed the same.
+    InPlace(Src<'a>),
 }
 
 impl<'a> Body<'a> {
@@ -141,7 +144,7 @@ impl<'a> Body<'a> {
     #[inline(always)]
     pub fn on_host(self) -> Src<'a> {
         match self {
-            Self::Host(bytes) | Self::Registered(bytes, _) => bytes,
+            Self::Host(bytes) | Self::Registered(bytes, _) | Self::InPlace(bytes) => bytes,
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::sys::clock;
+use crate::sys::{clock, scheduler};
 
 const LONGEST_STRIDE: u32 = 128;
 
@@ -34,8 +34,12 @@ const MOST_DOUBLINGS: u8 = 3;
 const SLOW_YIELD: Duration = Duration::from_micros(3);
 /// Quick yields in a row that show the core to be ours again.
 const CALM_YIELDS: u8 = 8;
-/// The most slow yields between two naps.
-const NAP_PERIOD: u32 = 1024;
+/// The most slow yields between two tries for a core of our own.
+const PARTING_PERIOD: u32 = 1024;
+/// How long a thread keeps its core so that the kernel moves the other to a free one: a few ticks.
+const STAND: Duration = Duration::from_millis(20);
+/// Each stand that moves nobody doubles the time to the next, up to so many times.
+const MOST_FAILED_STANDS: u8 = 10;
 
 /// What the sockets of a worker are doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,6 +82,27 @@ pub struct Pacing {
     /// Slow yields since the core was last ours alone.
     slow_yields: u32,
     doublings: u8,
+    stand: Stand,
+}
+
+/// A time with no yields. The kernel moves no thread that has run in the last half millisecond, so two
+/// that yield to each other stay on their core even beside an idle one.
+#[derive(Debug, Default)]
+struct Stand {
+    end: Duration,
+    /// Stands since the core was last ours alone.
+    failed: u8,
+}
+
+impl Stand {
+    fn begin(&mut self, now: Duration, has_free_core: impl FnOnce() -> bool) -> bool {
+        let is_due = self.failed == 0 || now >= self.end + STAND * (1 << self.failed);
+        let begins = is_due && has_free_core();
+        if begins {
+            (self.end, self.failed) = (now + STAND, MOST_FAILED_STANDS.min(self.failed + 1));
+        }
+        begins
+    }
 }
 
 impl Pacing {
@@ -179,47 +204,60 @@ impl Pacing {
     /// wait for would otherwise run only after our whole time slice.
     #[inline]
     fn yield_if_idle(&mut self) {
-        if self.idle
-            >= if self.is_crowded() {
-                PATIENCE_WHEN_CROWDED
-            } else {
-                PATIENCE << self.doublings
-            }
+        let patience = match self.is_crowded() {
+            true => PATIENCE_WHEN_CROWDED,
+            false => PATIENCE << self.doublings,
+        };
+        if self.idle >= patience {
+            self.give_way();
+        }
+    }
+
+    #[inline(never)]
+    fn give_way(&mut self) {
+        self.idle = 0;
+        let start = clock::now();
+        if start < self.stand.end {
+            return;
+        }
+        if !is_time_to_part(self.slow_yields) {
+            std::thread::yield_now();
+        } else if self
+            .stand
+            .begin(start, scheduler::has_core_for_every_thread)
         {
-            let start = clock::now();
-            if is_time_to_nap(self.slow_yields) {
-                std::thread::sleep(Duration::from_nanos(1));
-            } else {
-                std::thread::yield_now();
-            }
-            let slow = clock::now() - start > SLOW_YIELD;
-            self.doublings = if slow || self.is_crowded() {
-                0
-            } else {
-                MOST_DOUBLINGS.min(self.doublings + 1)
-            };
-            self.crowded = if slow {
-                CALM_YIELDS
-            } else {
-                self.crowded.saturating_sub(1)
-            };
-            self.slow_yields = match self.is_crowded() {
-                true => self.slow_yields.wrapping_add(slow.into()),
-                false => 0,
-            };
-            self.idle = 0;
-            if slow && self.sockets != Sockets::None {
-                self.unasked = u32::MAX;
-            }
+            (self.crowded, self.slow_yields) = (0, self.slow_yields + 1);
+            return;
+        } else {
+            // In a container the host's threads count too. The kernel looks for an idle core when a
+            // thread wakes, though less surely.
+            std::thread::sleep(Duration::from_nanos(1));
+        }
+        let slow = clock::now() - start > SLOW_YIELD;
+        self.doublings = if slow || self.is_crowded() {
+            0
+        } else {
+            MOST_DOUBLINGS.min(self.doublings + 1)
+        };
+        self.crowded = if slow {
+            CALM_YIELDS
+        } else {
+            self.crowded.saturating_sub(1)
+        };
+        match self.is_crowded() {
+            true => self.slow_yields = self.slow_yields.wrapping_add(slow.into()),
+            false => (self.slow_yields, self.stand.failed) = (0, 0),
+        }
+        if slow && self.sockets != Sockets::None {
+            self.unasked = u32::MAX;
         }
     }
 }
 
-/// Threads that yield to each other stay on their core even beside an idle one, since the kernel looks
-/// for that only when a thread wakes. So a yield is now and then a nap, more seldom each time.
-fn is_time_to_nap(slow_yields: u32) -> bool {
+/// Whether to try for a core of our own in place of this yield. That is soon, and then more seldom.
+fn is_time_to_part(slow_yields: u32) -> bool {
     let period = (slow_yields / 8).next_power_of_two();
-    slow_yields > 0 && slow_yields.is_multiple_of(period.clamp(2, NAP_PERIOD))
+    slow_yields > 0 && slow_yields.is_multiple_of(period.clamp(2, PARTING_PERIOD))
 }
 
 #[cfg(test)]
@@ -227,8 +265,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn naps_come_soon_and_then_seldom() {
-        let naps = |yields: std::ops::Range<u32>| yields.filter(|&it| is_time_to_nap(it)).count();
-        assert_eq!([0..9, 128..256, 10_000..20_240].map(naps), [4, 4, 10]);
+    fn a_stand_needs_a_free_core_and_waits_longer_after_each_that_fails() {
+        let mut stand = Stand::default();
+        assert!(!stand.begin(Duration::ZERO, || false));
+        let starts: Vec<_> = (0..40)
+            .filter(|&it| stand.begin(STAND * it, || true))
+            .collect();
+        assert_eq!(starts, [0, 3, 8, 17, 34]);
+    }
+
+    #[test]
+    fn tries_come_soon_and_then_seldom() {
+        let tries = |yields: std::ops::Range<u32>| yields.filter(|&it| is_time_to_part(it)).count();
+        assert_eq!([0..9, 128..256, 10_000..20_240].map(tries), [4, 4, 10]);
     }
 }

@@ -5,16 +5,24 @@ use std::ops::{Deref, DerefMut};
 use arrayvec::ArrayVec;
 
 use super::connection::{Connection, Frames, MAX_BATCH, Unreadable};
-use super::frame::{self, Arrival, Frame, Header};
+use super::frame::{self, Arrival, Body, Frame, Header};
 use super::sealed::{self, Envelope};
 use crate::error::Result;
 use crate::sys::span::{Dst, Src};
+
+/// Those of a greeting and a batch of frames.
+const MAX_PARTS: usize = 3 * MAX_BATCH + 1;
 
 /// A reliable, ordered stream of bytes each way.
 pub trait Stream: Connection {
     /// Takes bytes from the front of `parts` and returns how many. They reach the peer with no
     /// further call. After a short count, a notice tells of room. A failure shows in `peek`.
     fn write(&mut self, parts: &[Src<'_>]) -> usize;
+
+    /// As `write`, for parts of which none is empty. Those that are marked are of a `Body::InPlace`.
+    fn write_in_place(&mut self, parts: &[(Src<'_>, bool)]) -> usize {
+        write_copies(self, parts, 0)
+    }
 
     /// How many of the last bytes written would be lost if this process ended now. `usize::MAX`
     /// stands for an unknown number above zero.
@@ -37,6 +45,20 @@ pub trait Stream: Connection {
     }
 }
 
+/// Stands in for `Stream::write_in_place`, past the first `skip` bytes.
+pub fn write_copies<S: Stream + ?Sized>(
+    stream: &mut S,
+    parts: &[(Src<'_>, bool)],
+    mut skip: usize,
+) -> usize {
+    let rest = parts.iter().map(|&(part, _)| {
+        let rest = part.skip(skip);
+        skip -= part.len() - rest.len();
+        rest
+    });
+    stream.write(&rest.collect::<ArrayVec<_, MAX_PARTS>>())
+}
+
 /// The adapter that makes a stream carry frames.
 pub struct Framed<S> {
     stream: S,
@@ -56,6 +78,11 @@ enum Input {
     Header([u8; frame::LONGEST], usize),
     /// The header has been consumed, and so many bytes of its body.
     Body(Header, usize),
+}
+
+#[inline(always)]
+fn is_in_place(frame: &Frame<'_>) -> bool {
+    matches!(frame.body, Body::InPlace(_))
 }
 
 impl<S: Stream> Framed<S> {
@@ -92,7 +119,7 @@ impl<S: Stream> Framed<S> {
     /// Writes the greeting and all of `frames` at once, and returns how many that completed.
     #[inline]
     fn write_together(&mut self, frames: &[Frame<'_>]) -> usize {
-        let mut parts = ArrayVec::<Src<'_>, { 3 * MAX_BATCH + 1 }>::new();
+        let mut parts = ArrayVec::<Src<'_>, MAX_PARTS>::new();
         if !self.greeting_out.is_empty() {
             parts.push(self.greeting_out[..].into());
         }
@@ -113,6 +140,33 @@ impl<S: Stream> Framed<S> {
             self.greeting_out = self.greeting_out.split_off(count);
             written -= count;
         }
+        self.count_whole(frames, written)
+    }
+
+    /// The same with no greeting, for frames of which some have a body to leave in place.
+    #[inline(never)]
+    fn write_in_place(&mut self, frames: &[Frame<'_>]) -> usize {
+        let (mut parts, mut skip) = (ArrayVec::<_, MAX_PARTS>::new(), self.begun);
+        for frame in frames {
+            for (part, is_in_place) in
+                frame
+                    .parts()
+                    .into_iter()
+                    .zip([false, is_in_place(frame), false])
+            {
+                if skip < part.len() {
+                    parts.push((part.skip(skip), is_in_place));
+                }
+                skip = skip.saturating_sub(part.len());
+            }
+        }
+        let written = self.stream.write_in_place(&parts);
+        self.count_whole(frames, written)
+    }
+
+    /// So many more bytes of `frames` are written. Returns how many frames that completed.
+    #[inline(always)]
+    fn count_whole(&mut self, frames: &[Frame<'_>], written: usize) -> usize {
         self.begun += written;
         let is_whole = |frame: &&Frame<'_>| {
             let rest = self.begun.checked_sub(frame.size());
@@ -217,6 +271,9 @@ impl<S: Stream + 'static> Frames for Framed<S> {
     }
 
     fn send(&mut self, frames: &[Frame<'_>]) -> usize {
+        if frames.iter().any(is_in_place) && self.has_greeted() {
+            return self.write_in_place(frames);
+        }
         if frames.len() <= 1 || self.stream.capabilities().batches {
             return self.write_together(frames);
         }

@@ -5,7 +5,7 @@ use crate::endpoint::{EndpointId, Origin, Owner, Pairing, Partner, PeerId, RecvI
 use crate::error::{Error, Result};
 use crate::peer::Turn;
 use crate::proto::outgoing::Outgoing;
-use crate::proto::recv::{Announced, RecvChannel, Via};
+use crate::proto::recv::{Announced, RecvChannel, Via, stripes};
 use crate::proto::send::Wait;
 use crate::proto::wire::{self, AmWord, Kind};
 use crate::proto::{ActiveMessage, Event};
@@ -34,10 +34,10 @@ impl<N: Network> Worker<N> {
                     .ok_or(Error::NoMemory)?;
                 return self.handle_message(Via { peer: id, channel }, kind, header, body);
             }
-            Kind::Rtr | Kind::Ats | Kind::Reply | Kind::Closed => {
+            Kind::Rtr | Kind::Check | Kind::Ats | Kind::Reply | Kind::StripeEnd | Kind::Closed => {
                 let send = peer.channels.send(header.channel);
                 if let Some(channel) = self.sender.get_mut(send) {
-                    channel.handle_answer(kind, header, &mut self.effects.events)?;
+                    channel.handle_answer(lane, kind, header, &mut self.effects.events)?;
                     self.agenda.channels.push(send);
                 }
                 if kind != Kind::Closed {
@@ -45,7 +45,18 @@ impl<N: Network> Worker<N> {
                 }
                 peer.channels.note_answer()?;
             }
-            Kind::Errand => return Err(Error::Io),
+            Kind::Errand | Kind::StripePut | Kind::StripeData => return Err(Error::Io),
+            Kind::Confirm => {
+                let (recv, transfers) = (
+                    peer.channels.recv(header.channel),
+                    &mut self.receiver.transfers,
+                );
+                return transfers.confirm(recv, header.words[0], &mut self.effects);
+            }
+            Kind::StripeGet => {
+                let lane = peer.lane_mut(lane).expect("it was just read");
+                stripes::answer_get(header, &self.receiver.regions)?.for_each(|it| lane.push(it));
+            }
             Kind::Get | Kind::Atomic | Kind::Inquiry | Kind::Flush => {
                 let recv = peer.channels.recv(header.channel);
                 let Some(channel) = self.receiver.channels.get_mut(recv) else {

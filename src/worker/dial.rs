@@ -295,12 +295,7 @@ impl<N: Network> Worker<N> {
         // The pieces that it carried may be lost. Only their channels fail.
         for send in channels {
             let has_piece = receipts.iter().any(|it| it.channel == send);
-            if has_piece
-                || has_carried
-                    && self
-                        .sender
-                        .get(send)
-                        .is_some_and(|it| it.has_striped_offer())
+            if has_piece || has_carried && self.sender.get(send).is_some_and(|it| it.has_stripes())
             {
                 self.abort_channel(send, error, true);
             }

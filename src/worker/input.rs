@@ -17,6 +17,8 @@ use crate::transport::frame::{self, Header};
 /// How much one lane is read in one progress call: frames or pieces, and bytes.
 const STEPS: usize = 64;
 const BYTES: usize = 4 << 20;
+/// The most frames that a peer may make us queue for it while it reads none.
+const MAX_ANSWERS: usize = 1 << 22;
 
 /// Why reading stopped.
 #[derive(Clone, Copy)]
@@ -158,7 +160,8 @@ impl<N: Network> Worker<N> {
         let (kind, has_gap) = (lane.kind(), lane.connections.has_gap());
         let is_announced_again =
             lane.is_plain() && lane.capabilities().is_some_and(|it| it.repeats_notices);
-        if lane.acknowledge() | lane.send_releases() {
+        let is_flooded = lane.outbox.untaken() > MAX_ANSWERS;
+        if lane.acknowledge() | lane.send_releases() || bytes > 0 && lane.outbox.untaken() > 0 {
             self.agenda.peers.push(id);
         }
         if lane.connections.has_orphans() {
@@ -176,7 +179,9 @@ impl<N: Network> Worker<N> {
             self.stats.received(kind, bytes);
         }
         match stop {
-            _ if bytes > 0 && self.effects.backlog.is_overdrawn(id) => self.refuse_peer(id),
+            _ if bytes > 0 && (is_flooded || self.effects.backlog.is_overdrawn(id)) => {
+                self.refuse_peer(id)
+            }
             Stop::Malformed => self.refuse_peer(id),
             Stop::Broken(error) => self.handle_break(id, number, error),
             Stop::Paused if !is_announced_again => {
@@ -375,7 +380,7 @@ fn read_body(
     };
     lane.note_frame(header);
     reading.bytes += frame::header_len(header.kind);
-    reading.body = inbound.end(incoming);
+    reading.body = inbound.end(lane, incoming);
     match Kind::of(header) {
         Some(kind) if reading.body.is_some() => Err(Stop::Control(kind)),
         _ => Ok(()),

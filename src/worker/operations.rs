@@ -10,10 +10,10 @@ use super::{
 use crate::endpoint::{EndpointId, Owner, Partner, PeerId, SendId, State};
 use crate::error::{Error, Result};
 use crate::memory::RemoteKey;
-use crate::peer::{MAIN, Recall};
+use crate::peer::{MAIN, Recall, Turn};
 use crate::proto::Events;
 use crate::proto::outgoing::{Part, Receipt};
-use crate::proto::send::{Recalled, Rma, SendChannel};
+use crate::proto::send::{LONGEST_BATCHED, MAX_TOGETHER, Recalled, Rma, SendChannel, Wait};
 use crate::sys::heap::Buf;
 use crate::transport::Network;
 
@@ -271,6 +271,47 @@ impl<N: Network> Worker<N> {
         }
     }
 
+    /// As `access`, for a put or a get that more will follow. If it would be a system call of its own,
+    /// it waits to share one, until its batch is full or the next progress call.
+    pub fn access_in_batch(
+        &mut self,
+        id: EndpointId,
+        kind: RmaKind,
+        address: u64,
+        key: Arc<RemoteKey>,
+        token: Token,
+    ) -> Started {
+        let is_short = (1..=LONGEST_BATCHED).contains(&kind.len());
+        let may_wait = is_short && !self.sleep.is_armed() && kind.view(&key, address).is_none();
+        let Some(peer) = self.local_peer(id).filter(|_| may_wait) else {
+            return self.access(id, kind, address, key, token);
+        };
+        let channel = match self.post_access(id, Rma::new(kind, address, key, Some(token))) {
+            Ok(channel) => channel.expect("it is not empty"),
+            Err(error) => return self.refuse(error),
+        };
+        if self.sender[channel].queued() >= MAX_TOGETHER {
+            return self.dispatch(channel, token, false);
+        }
+        self.endpoints[id].fast = None;
+        self.peers[peer]
+            .scheduler
+            .add(Turn::Send(channel), Wait::Room);
+        self.agenda.again.push(peer);
+        self.agenda.unsent.push(peer);
+        Started::Pending(Ticket::Channel(channel))
+    }
+
+    /// An open endpoint's peer, if that is reached through memory.
+    fn local_peer(&self, id: EndpointId) -> Option<PeerId> {
+        let State::Open(channel) = self.endpoints.get(id)?.state else {
+            return None;
+        };
+        let (peer, _) = self.sender[channel].route()?;
+        let capabilities = self.peers.get(peer)?.main.capabilities()?;
+        capabilities.is_memory.then_some(peer)
+    }
+
     /// Does a one-sided operation only if that needs no waiting, and otherwise fails with
     /// `NoResource`. No event carries the token.
     pub fn access_now(
@@ -370,7 +411,7 @@ impl<N: Network> Worker<N> {
             };
             let picks = |receipt: Receipt| receipt.channel == id && picks(receipt.part);
             let replace = |receipt: Receipt| match receipt.part {
-                Part::Piece(_) => Some(receipt),
+                Part::Piece(_) | Part::Stripe(_) => Some(receipt),
                 _ => Some(Receipt {
                     part: Part::Plain,
                     ..receipt

@@ -13,7 +13,7 @@ use crate::stats::{self, Stats};
 use crate::sys::heap::Buf;
 use crate::sys::span::Src;
 use crate::transport::frame::Header;
-use crate::transport::{Haste, Network, Step};
+use crate::transport::{Access, Haste, Network, Step};
 
 pub struct PeerPath<'a, N> {
     peer: &'a mut Peer,
@@ -64,6 +64,11 @@ impl<'a, N: Network> PeerPath<'a, N> {
     /// Whether a message of this length is worth several lanes.
     fn is_large(&self, len: usize) -> bool {
         len >= 2 * self.limits.sizes.piece && self.limits.rails > 1
+    }
+
+    fn wish_for_rails(&mut self, len: usize) {
+        self.wishes.wants_rails |=
+            self.is_large(len) && !self.is_memory() && !self.peer.has_asked_for_address();
     }
 
     /// Whether a lane shares large messages: it is connected, by the main one's transport.
@@ -127,24 +132,30 @@ impl<N: Network> Path for PeerPath<'_, N> {
         self.is_large(len) && self.peer.rails.iter().any(|rail| Self::stripes(rail, main))
     }
 
-    fn push_striped(&mut self, frame: impl FnOnce() -> Outgoing) -> bool {
+    fn push_striped(
+        &mut self,
+        admits: impl Fn(u8) -> bool,
+        frame: impl FnOnce() -> Outgoing,
+    ) -> Option<u8> {
         let (main, clock) = (self.main_kind(), self.peer.scheduler.stripe_clock);
-        let lanes = self
-            .peer
-            .lanes_mut()
-            .filter(|lane| Self::stripes(lane, main) && lane.has_room());
-        let Some(lane) = lanes
+        let is_free = |it: &Lane| Self::stripes(it, main) && it.has_room() && admits(it.number());
+        let lanes = self.peer.lanes_mut().filter(|lane| is_free(lane));
+        let lane = lanes
             .min_by_key(|lane| lane.stripe_turn)
-            .filter(|_| self.is_next)
-        else {
-            return false;
-        };
-        let (frame, start) = (frame(), lane.stripe_turn.max(clock));
-        lane.stripe_turn = start + ((frame.size() as u64) << 20) / u64::from(lane.bandwidth.max(1));
+            .filter(|_| self.is_next)?;
+        let (number, start) = (lane.number(), lane.stripe_turn.max(clock));
+        // Every piece but an operation's last has this length, or asks for it.
+        let (frame, len) = (frame(), self.limits.sizes.piece as u64);
+        lane.stripe_turn = start + (len << 20) / u64::from(lane.bandwidth.max(1));
         lane.push(frame);
         self.peer.scheduler.stripe_clock = start;
         self.wishes.has_pushed = true;
-        true
+        Some(number)
+    }
+
+    fn should_send_in_place(&self, len: usize) -> bool {
+        let conn = self.peer.main.conn();
+        conn.is_some_and(|it| it.should_send_in_place(len))
     }
 
     #[inline]
@@ -165,8 +176,7 @@ impl<N: Network> Path for PeerPath<'_, N> {
 
     fn expose(&mut self, data: Src<'static>, trailer: Src<'_>) -> Option<(Buf, Option<Guards>)> {
         let (is_large, main) = (self.is_large(data.len()), self.main_kind());
-        self.wishes.wants_rails |=
-            is_large && !self.is_memory() && !self.peer.has_asked_for_address();
+        self.wish_for_rails(data.len());
         let mut described = ArrayVec::<u8, { MAX_LANES * DESCRIPTION }>::new();
         let mut guards = None::<Vec<_>>;
         let is_used =
@@ -207,8 +217,12 @@ impl<N: Network> Path for PeerPath<'_, N> {
             return lane.map_or_else(|| self.way_to_device(), Way::Direct);
         }
         // Behind unserved frames, a copy through memory would wait a round trip to save less than one.
-        match (capabilities.has_rdma || !follows_frames) && reaches(&&self.peer.main) {
-            true => Way::Direct(MAIN),
+        if (capabilities.has_rdma || !follows_frames) && reaches(&&self.peer.main) {
+            return Way::Direct(MAIN);
+        }
+        self.wish_for_rails(rma.kind.len());
+        match rma.may_wait() && self.can_stripe(rma.kind.len()) {
+            true => Way::Striped,
             false => Way::Frames,
         }
     }
@@ -230,14 +244,25 @@ impl<N: Network> Path for PeerPath<'_, N> {
         (step, ticket)
     }
 
+    fn access_together(&mut self, accesses: &[Access<'_>]) -> usize {
+        let conn = self.peer.main.conn_mut();
+        conn.map_or(0, |it| it.access_together(accesses))
+    }
+
+    fn next_ticket(&mut self) -> u64 {
+        self.peer.next_ticket()
+    }
+
     fn mark(&mut self) -> u64 {
         self.peer.main.mark()
     }
 
     fn has_delivered(&mut self, mark: u64) -> bool {
         let lane = &mut self.peer.main;
-        // Asking a kernel is left to the one look that serves all of the peer's channels.
-        if lane.outbox.delivered() < mark && !lane.capabilities().is_some_and(|it| it.is_socket) {
+        // While a channel waits for a kernel, one look serves all of the peer's channels.
+        let is_watched = self.peer.scheduler.awaits_delivery()
+            && lane.capabilities().is_some_and(|it| it.is_socket);
+        if lane.outbox.delivered() < mark && !is_watched {
             lane.poll_delivery();
         }
         lane.outbox.delivered() >= mark

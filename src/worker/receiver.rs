@@ -5,10 +5,11 @@ use std::sync::Arc;
 use crate::endpoint::{Endpoints, PeerId};
 use crate::error::{Error, Result};
 use crate::memory::Regions;
-use crate::peer::Channels;
+use crate::peer::{Channels, Lane};
 use crate::proto::incoming::{Destination, Incoming};
 use crate::proto::recv::{
-    Announced, Effects, Receive, RecvChannels, Streams, Tags, TransferId, Transfers, Via,
+    Announced, Effects, Put, Receive, RecvChannels, Streams, Tags, TransferId, Transfers, Via,
+    stripes,
 };
 use crate::proto::send::Sender;
 use crate::proto::wire::{self, AmWord, Kind};
@@ -78,10 +79,15 @@ pub fn check(header: &Header, is_rail: bool) -> Result<Kind> {
         Kind::Tag | Kind::Stream | Kind::Data | Kind::Put | Kind::Reply | Kind::Errand => {
             wire::PIECE
         }
+        Kind::StripePut | Kind::StripeData => wire::PIECE,
         Kind::TagSync | Kind::TagRts | Kind::AmRts | Kind::AddressReply => wire::MAX_CONTROL_BODY,
         _ => 0,
     };
     let suits_rail = matches!(kind, Kind::Ack | Kind::Release | Kind::Padding)
+        || matches!(
+            kind,
+            Kind::StripePut | Kind::StripeGet | Kind::StripeData | Kind::StripeEnd
+        )
         || kind == Kind::Data && header.flags & wire::STRIPED != 0;
     let is_valid = header.length as usize <= limit && (suits_rail || !is_rail);
     is_valid.then_some(kind).ok_or(Error::Io)
@@ -202,6 +208,15 @@ impl Inbound<'_> {
                     .map_or(Ok(()), |it| it.check_reply(length))?;
                 Some(Destination::Reply(id))
             }
+            Kind::StripePut => Some(Destination::StripePut(Put::begin(header, regions))),
+            Kind::StripeData => {
+                let id = self.numbers.send(header.channel);
+                let channel = self.sender.get(id);
+                channel
+                    .map(|it| it.stripe_destination(header))
+                    .transpose()?;
+                Some(Destination::StripeData(id))
+            }
             _ => Some(Destination::Collected(
                 effects.pool.get(length).ok_or(Error::NoMemory)?,
             )),
@@ -217,12 +232,17 @@ impl Inbound<'_> {
             transfers, streams, ..
         } = &mut *self.receiver;
         let window = match &incoming.destination {
-            Destination::Nowhere => Dst::EMPTY,
+            Destination::Nowhere | Destination::StripePut(None) => Dst::EMPTY,
             &Destination::Transfer(id, start) => {
                 transfers.window(id, start + offset, coming, self.effects)?
             }
             &Destination::Stream(id) => streams.window(id, self.peer, coming, self.effects)?,
-            Destination::Put(put) => put.window(offset),
+            Destination::Put(put) | Destination::StripePut(Some(put)) => put.window(offset),
+            &Destination::StripeData(id) => {
+                let channel = self.sender.get(id);
+                let place = channel.and_then(|it| it.stripe_destination(&incoming.header).ok());
+                place.unwrap_or(Dst::EMPTY).skip(offset)
+            }
             &Destination::Reply(id) => self
                 .sender
                 .get(id)
@@ -253,10 +273,11 @@ impl Inbound<'_> {
         }
     }
 
-    /// Ends a frame, and returns its body if the worker must act on that.
+    /// Ends a frame of `lane`, and returns its body if the worker must act on that.
     #[inline]
-    pub fn end(&mut self, incoming: Incoming) -> Option<Buf> {
+    pub fn end(&mut self, lane: &mut Lane, incoming: Incoming) -> Option<Buf> {
         match incoming.destination {
+            Destination::StripePut(put) => lane.push(stripes::answer_put(&incoming.header, put)),
             Destination::Collected(bytes) => return Some(bytes),
             Destination::Put(put) => {
                 let channel = self.numbers.recv(incoming.header.channel);

@@ -84,6 +84,11 @@ pub struct Socket {
     /// Some of what was written here will never be read.
     pub lost: bool,
     pub input: VecDeque<u8>,
+    /// How many bytes have been written here, and consumed here.
+    pub written: usize,
+    pub consumed: usize,
+    /// What was written in place, by its offset in the stream. The reader gets what is there by then.
+    pub in_place: Vec<(usize, Src<'static>)>,
     pub ready: bool,
     pub wants_room: bool,
     /// Counts revocations.

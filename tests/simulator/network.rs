@@ -250,6 +250,10 @@ impl Connection for FakeConnection {
         len > self.fabric.borrow().plan.eager_limit
     }
 
+    fn should_send_in_place(&self, len: usize) -> bool {
+        self.kind == Kind::Tcp && len.is_multiple_of(2)
+    }
+
     fn expose(&mut self, data: Src<'static>) -> Option<Exposure> {
         let socket = &self.fabric.borrow().sockets[self.id];
         let words = [
@@ -322,6 +326,12 @@ impl Connection for FakeConnection {
         self.start(ticket, job, self.kind == Kind::Shm)
     }
 
+    fn access_together(&mut self, accesses: &[Access<'_>]) -> usize {
+        let most = self.fabric.borrow_mut().random.usize(..=accesses.len());
+        let is_done = |access: &&Access<'_>| self.access(0, access) == Step::Done;
+        accesses[..most].iter().take_while(is_done).count()
+    }
+
     /// A device ends its operations by itself. A copy through memory stops at once.
     fn cancel(&mut self, ticket: u64) {
         let socket = &mut self.fabric.borrow_mut().sockets[self.id];
@@ -368,10 +378,27 @@ impl Stream for FakeConnection {
         );
         let [socket, peer] = fabric.sockets.get_disjoint_mut([id, id ^ 1]).unwrap();
         socket.flight.extend(&bytes);
+        socket.written += count;
         socket.wants_room |= count < total;
         socket.ready |= count < fits;
         if self.kind == Kind::Shm && !peer.closed && count > 0 {
             fabric.deliver(id, count);
+        }
+        count
+    }
+
+    fn write_in_place(&mut self, parts: &[(Src<'_>, bool)]) -> usize {
+        let mut offset = self.fabric.borrow().sockets[self.id].written;
+        let count = self.write(&parts.iter().map(|it| it.0).collect::<Vec<_>>());
+        let socket = &mut self.fabric.borrow_mut().sockets[self.id];
+        for &(part, is_in_place) in parts {
+            let len = part.len().min(socket.written - offset);
+            if is_in_place {
+                socket
+                    .in_place
+                    .push((offset, memory(address_of(part), len).as_src()));
+            }
+            offset += len;
         }
         count
     }
@@ -402,6 +429,11 @@ impl Stream for FakeConnection {
             self.piece.clear();
             self.piece
                 .extend_from_slice(&socket.input.as_slices().0[..count]);
+            for &(start, bytes) in &fabric.sockets[self.id ^ 1].in_place {
+                let place =
+                    Dst::from(&mut self.piece[..]).skip(start.saturating_sub(socket.consumed));
+                place.copy_from(bytes.skip(socket.consumed.saturating_sub(start)));
+            }
             self.consumed = 0;
         }
         Ok(self.piece[self.consumed..].into())
@@ -415,6 +447,7 @@ impl Stream for FakeConnection {
         );
         let fabric = &mut *self.fabric.borrow_mut();
         fabric.sockets[self.id].input.drain(..count);
+        fabric.sockets[self.id].consumed += count;
         let writer = &mut fabric.sockets[self.id ^ 1];
         writer.ready |= count > 0 && !writer.cut && std::mem::take(&mut writer.wants_room);
     }

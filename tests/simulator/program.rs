@@ -512,9 +512,13 @@ impl World {
             _ => RmaKind::Atomic(AtomicOp::Add(1), 8, fetches.then(|| op.buffer.lend())),
         };
         self.accesses.push(index);
+        let is_batched = self.plan.steps.is_multiple_of(2);
         let worker = self.worker(node);
         let started = match worker.try_access(id, &kind, address, &key) {
             true => Started::Done(Completion::of(Ok(()))),
+            false if what != What::Atomic && index % 4 > 0 && is_batched => {
+                worker.access_in_batch(id, kind, address, key, token(index))
+            }
             false => worker.access(id, kind, address, key, token(index)),
         };
         self.started(index, started);

@@ -53,8 +53,13 @@ impl Remote {
         };
         worker.check_not_inherited()?;
         let (mut core, token) = (worker.core(), request.token());
+        let is_one_of_many =
+            params.has(ucp_op_attr_t::UCP_OP_ATTR_FLAG_MULTI_SEND) || is_list(params);
         Ok(match params.must_not_wait() {
             true => core.access_now(id, kind, self.address, key, token).into(),
+            false if is_one_of_many && !matches!(kind, RmaKind::Atomic(..)) => {
+                core.access_in_batch(id, kind, self.address, key, token)
+            }
             false => core.access(id, kind, self.address, key, token),
         })
     }

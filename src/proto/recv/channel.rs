@@ -32,13 +32,24 @@ pub struct RecvChannel {
 pub struct Put(View);
 
 impl Put {
+    /// Checks a put's header. `None` means that its data is to be dropped.
+    pub fn begin(header: &Header, regions: &Regions) -> Option<Self> {
+        let [address, key, ..] = header.words;
+        let view = regions.resolve(key, address, header.length as usize, Rights::WRITE);
+        view.ok_or_else(|| refuse(header, "put")).ok().map(Self)
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.0.bytes().is_some()
+    }
+
     /// Where its bytes from `offset` go. It is empty once the region is unmapped.
     pub fn window(&self, offset: usize) -> Dst<'_> {
         self.0.bytes().unwrap_or(Dst::EMPTY).skip(offset)
     }
 }
 
-fn refuse(header: &Header, what: &str) -> Error {
+pub(super) fn refuse(header: &Header, what: &str) -> Error {
     let address = header.words[0];
     log::warn!("refused a peer's {what} at {address:#x}: its key is stale, or does not allow that");
     Error::InvalidAddr
@@ -62,18 +73,17 @@ impl RecvChannel {
         self.fault = self.fault.and(Err(error));
     }
 
-    /// Checks the header of a `Put`. `None` means that its data is to be dropped.
+    /// As `Put::begin`. The next flush reports a refusal.
     pub fn begin_put(&mut self, header: &Header, regions: &Regions) -> Option<Put> {
-        let [address, key, ..] = header.words;
-        let view = regions.resolve(key, address, header.length as usize, Rights::WRITE);
-        if view.is_none() {
-            self.note_fault(refuse(header, "put"));
+        let put = Put::begin(header, regions);
+        if put.is_none() {
+            self.note_fault(Error::InvalidAddr);
         }
-        view.map(Put)
+        put
     }
 
     pub fn end_put(&mut self, put: Put) {
-        if put.0.bytes().is_none() {
+        if !put.is_mapped() {
             self.note_fault(Error::InvalidAddr);
         }
     }

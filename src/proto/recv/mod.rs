@@ -5,6 +5,7 @@
 
 mod channel;
 mod stream;
+pub mod stripes;
 mod tag;
 mod transfer;
 

@@ -136,7 +136,8 @@ struct Transfer {
     piece: Option<(Buf, usize)>,
     /// For `Sink::Scatter`: the part being filled, and the offset at which it starts.
     cursor: (usize, usize),
-    is_striped: bool,
+    /// Those of its `Data` frames.
+    flags: u8,
     /// Its channel ended before all of it came.
     failure: Option<Error>,
 }
@@ -144,6 +145,11 @@ struct Transfer {
 impl Transfer {
     fn is_pulling(&self) -> bool {
         matches!(self.pull, Pull::Running(..))
+    }
+
+    /// Whether its pieces go straight to one buffer of the program's.
+    fn is_direct(&self) -> bool {
+        self.staged.is_none() && !self.is_pulling() && matches!(self.sink(), Some(Sink::Buffer(_)))
     }
 
     fn sink(&self) -> Option<Sink> {
@@ -207,7 +213,7 @@ impl Transfers {
             stored: 0,
             piece: None,
             cursor: (0, 0),
-            is_striped: false,
+            flags: 0,
             failure: None,
         });
         if !via.channel.is_null() {
@@ -371,17 +377,14 @@ impl Transfers {
             return Ok(None);
         };
         let (transfer, length) = (&mut self.all[id], header.length as usize);
-        transfer.is_striped = header.flags & wire::STRIPED != 0;
-        let is_in_place = match transfer.is_striped {
-            true => {
-                let is_direct = transfer.staged.is_none() && !transfer.is_pulling();
-                is_direct && matches!(transfer.sink(), Some(Sink::Buffer(_)))
-            }
+        transfer.flags = header.flags;
+        let is_expected = match header.flags != 0 {
+            true => transfer.is_direct(),
             false => offset == transfer.arrived as u64,
         };
         let fits = offset.saturating_add(length as u64) <= transfer.length as u64
             && length <= transfer.length - transfer.arrived;
-        if !(is_in_place && fits) {
+        if !(is_expected && fits) {
             return Err(Error::Io);
         }
         // A pull that has not begun would race with these bytes.
@@ -468,10 +471,29 @@ impl Transfers {
             }
             _ => {}
         }
-        if transfer.arrived == transfer.length {
-            self.unlist(id);
-            self.complete_if_over(id, effects);
+        if transfer.arrived < transfer.length {
+            return;
         }
+        if transfer.flags & wire::IN_PLACE != 0 {
+            (transfer.arrived, transfer.flags) = (0, 0);
+            let check = Header::new(Kind::Check, [transfer.offer]);
+            return effects.answer(transfer.via.channel, check);
+        }
+        self.unlist(id);
+        self.complete_if_over(id, effects);
+    }
+
+    /// The sender says that what it sent in place is right.
+    pub fn confirm(&mut self, channel: RecvId, offer: u64, effects: &mut Effects) -> Result {
+        let Some(&id) = self.unfinished.get(&(channel, offer)) else {
+            return Ok(());
+        };
+        let transfer = &mut self.all[id];
+        transfer.is_direct().then_some(()).ok_or(Error::Io)?;
+        transfer.arrived = transfer.length;
+        self.unlist(id);
+        self.complete_if_over(id, effects);
+        Ok(())
     }
 
     /// Completes the receive of a message that is whole, or never will be.
@@ -509,7 +531,7 @@ impl Transfers {
             _ => return,
         };
         effects.events.push(event);
-        if transfer.is_striped {
+        if transfer.flags & wire::STRIPED != 0 {
             effects.answer(
                 transfer.via.channel,
                 Header::new(Kind::Ats, [transfer.offer]),

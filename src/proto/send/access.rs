@@ -7,7 +7,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use super::path::{Emitter, Path, Progress, Wait, Way};
+use super::stripes::Stripes;
 use crate::error::{Error, Result};
 use crate::memory::{Payload, RemoteKey};
 use crate::proto::outgoing::Part;
@@ -22,6 +25,11 @@ use crate::transport::{Access, Operation, Outcome, Step};
 
 /// Up to here, a put that a device will carry is copied, so that it completes at once.
 const BUFFERED_PUT: usize = 256;
+
+/// The most puts or gets that share one call into a connection.
+pub const MAX_TOGETHER: usize = 64;
+/// The longest of those. Beyond it, a system call costs little beside its copy.
+pub const LONGEST_BATCHED: usize = 128 << 10;
 
 pub enum RmaKind {
     Put(Payload),
@@ -126,6 +134,10 @@ impl Rma {
         }
     }
 
+    pub fn may_wait(&self) -> bool {
+        !self.is_immediate
+    }
+
     pub fn access(&self) -> Access<'_> {
         let operation = match &self.kind {
             RmaKind::Put(data) => Operation::Put(data.src()),
@@ -168,6 +180,7 @@ pub(super) enum Ended {
 pub(super) struct Accesses {
     /// Those that connections are running, by ticket.
     direct: BTreeMap<u64, Rma>,
+    pub stripes: Stripes,
     awaited: VecDeque<Awaited>,
     /// How many of those are gets.
     gets: usize,
@@ -187,6 +200,7 @@ impl Accesses {
     pub fn new(epoch: u64) -> Self {
         Self {
             direct: BTreeMap::new(),
+            stripes: Stripes::default(),
             awaited: VecDeque::new(),
             gets: 0,
             is_unconfirmed: false,
@@ -205,14 +219,14 @@ impl Accesses {
 
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.frames_are_done() && self.direct.is_empty()
+        self.frames_are_done() && self.direct.is_empty() && self.stripes.is_empty()
     }
 
     /// Whether a later frame cannot overtake any operation. Frames are served in order, but a
     /// get's data is read only as its reply is sent.
     #[inline]
     pub fn precedes_frames(&self) -> bool {
-        self.direct.is_empty() && self.gets == 0
+        self.direct.is_empty() && self.gets == 0 && self.stripes.is_empty()
     }
 
     /// Whether no fence stands between what has left the queue and an operation of `epoch`.
@@ -221,11 +235,19 @@ impl Accesses {
     }
 
     pub fn outstanding(&self) -> usize {
-        self.awaited.len() + self.direct.len()
+        self.awaited.len() + self.direct.len() + self.stripes.len()
     }
 
-    pub fn tickets(&self) -> impl DoubleEndedIterator<Item = u64> {
-        self.direct.keys().copied()
+    /// The oldest and the newest ticket of what goes round the main lane's order.
+    pub fn tickets(&self) -> Option<(u64, u64)> {
+        let (direct, striped) = (|| self.direct.keys().copied(), || self.stripes.tickets());
+        let oldest = direct().take(1).chain(striped().take(1)).min();
+        oldest.zip(direct().next_back().max(striped().next_back()))
+    }
+
+    pub fn handle_stripe_end(&mut self, lane: u8, header: &Header, events: &mut Events) -> Result {
+        self.stripes
+            .handle_end(lane, header, &mut self.fault, events)
     }
 
     pub fn fault(&mut self) -> &mut Result {
@@ -240,14 +262,19 @@ impl Accesses {
         matches!(self.awaited.back(), Some(Awaited::Flush(..)))
     }
 
-    /// Lets an operation of `epoch` start, as frames or not, once it can pass no fence.
+    /// Lets an operation of `epoch` start, in some way, once it can pass no fence.
     #[inline]
     pub fn admit<P: Path>(
         &mut self,
         epoch: u64,
-        as_frames: bool,
+        way: Way,
         out: &mut Emitter<'_, P>,
     ) -> std::result::Result<(), Wait> {
+        let as_frames = way == Way::Frames;
+        // With one link, nothing passes a put, and programs that use no fence count on that.
+        if way != Way::Striped && self.stripes.has_puts() {
+            return Err(Wait::Answer);
+        }
         if self.is_idle() {
             self.epoch = epoch;
         }
@@ -256,8 +283,13 @@ impl Accesses {
             return Err(Wait::Answer);
         }
         if !as_frames && self.delivered_epoch != epoch {
+            let is_new = self.barrier.is_none();
             let mark = *self.barrier.get_or_insert_with(|| out.path.mark());
             if !out.path.has_delivered(mark) {
+                // A kernel delays an acknowledgement by 40 ms, unless an answer carries it.
+                if is_new && way == Way::Striped && self.need_reply_slot().is_ok() {
+                    self.emit_flush(Waiter::Nobody, out);
+                }
                 return Err(Wait::Delivery(mark));
             }
             self.delivered_epoch = epoch;
@@ -314,7 +346,7 @@ impl Accesses {
         if way == Way::Later {
             return Err(Wait::Room);
         }
-        self.admit(epoch, way == Way::Frames, out)?;
+        self.admit(epoch, way, out)?;
         let (token, protocol, len) = (rma.progress.token, rma.kind.counts_as(), rma.kind.len());
         let waits = match way {
             Way::Direct(lane) => out.path.runs_later(lane),
@@ -334,6 +366,16 @@ impl Accesses {
                 let done = target.and_then(|target| rma.kind.apply(target));
                 self.end(token, done.ok_or(Error::InvalidAddr), events);
             }
+            Way::Striped => {
+                let is_put = matches!(rma.kind, RmaKind::Put(_));
+                let has_other_kind = !self.stripes.is_empty() && self.stripes.has_puts() != is_put;
+                if has_other_kind || self.is_unconfirmed || self.awaited.len() > self.gets {
+                    self.confirm(out);
+                    return Err(Wait::Answer);
+                }
+                let rma = slot.take().expect("it has not started");
+                self.stripes.add(out.path.next_ticket(), rma);
+            }
             Way::Direct(lane) if self.start_direct(slot, lane, out, events)? => {}
             Way::Direct(_) | Way::Frames => {
                 let rma = slot.as_mut().expect("it has not started");
@@ -346,6 +388,33 @@ impl Accesses {
         }
         out.path.count(protocol, len);
         Ok(())
+    }
+
+    /// Does a run of queued operations in one call into the main lane's connection, as far as that
+    /// copies within the call and each would have gone that way. Returns how many it did.
+    pub fn start_together<'a, P: Path>(
+        &mut self,
+        run: impl Iterator<Item = &'a Rma> + Clone,
+        epoch: u64,
+        out: &mut Emitter<'_, P>,
+        events: &mut Events,
+    ) -> usize {
+        let is_copied = |rma: &&Rma| matches!(out.path.choose_way(rma, false), Way::Direct(lane) if !out.path.runs_later(lane));
+        let accesses: ArrayVec<_, MAX_TOGETHER> = (run.clone().take(MAX_TOGETHER))
+            .take_while(|rma| rma.kind.len() <= LONGEST_BATCHED)
+            .take_while(is_copied)
+            .map(Rma::access)
+            .collect();
+        if accesses.len() < 2 || !self.is_idle() || self.admit(epoch, Way::Direct(0), out).is_err()
+        {
+            return 0;
+        }
+        let count = out.path.access_together(&accesses);
+        for rma in run.take(count) {
+            out.path.count(rma.kind.counts_as(), rma.kind.len());
+            events.complete(rma.progress.token, Ok(()));
+        }
+        count
     }
 
     /// Gives the operation to a connection. False if that refuses it.
@@ -510,6 +579,7 @@ impl Accesses {
                 Awaited::Flush(waiter, _) => flushes.push(waiter),
             }
         }
+        self.stripes.abort(error, events);
         (self.gets, self.is_unconfirmed) = (0, false);
         flushes
     }

@@ -181,10 +181,10 @@ impl SendChannel {
             && !self.accesses.has_fault()
     }
 
-    /// Operations that have not started.
+    /// Operations that have not started, or have stripes left to send.
     #[inline]
     pub fn queued(&self) -> usize {
-        self.queue.len() + self.released.len()
+        self.queue.len() + self.released.len() + usize::from(self.accesses.stripes.has_unsent())
     }
 
     /// Frames that wait in the lane.
@@ -208,8 +208,9 @@ impl SendChannel {
             || !(self.behind_direct.is_empty() && self.behind_frames.is_empty())
     }
 
-    pub fn has_striped_offer(&self) -> bool {
-        self.offers.has_striped()
+    /// Whether it awaits an answer to something that it has spread over several lanes.
+    pub fn has_stripes(&self) -> bool {
+        self.offers.has_striped() || !self.accesses.stripes.is_empty()
     }
 
     /// Whether something that the program posted has not been done.
@@ -368,20 +369,26 @@ impl SendChannel {
             }
             self.released.pop_front();
         }
-        while let Some((op, epoch)) = self.queue.front_mut() {
+        loop {
+            if self.accesses.stripes.has_unsent() {
+                self.accesses.stripes.transmit(out)?;
+            }
+            if self.queue.len() > 1 && self.start_together(out, events) {
+                continue;
+            }
+            let Some((op, epoch)) = self.queue.front_mut() else {
+                break;
+            };
             match op {
                 Op::Send(send) => {
-                    self.accesses.admit(*epoch, true, out)?;
+                    self.accesses.admit(*epoch, Way::Frames, out)?;
                     send.transmit(out, &mut self.offers, events)?;
                 }
                 Op::Access(slot) => self.accesses.start(slot, *epoch, out, events)?,
-                &mut Op::Flush(waiter) => {
-                    let last = self.accesses.tickets().next_back();
-                    match last {
-                        Some(ticket) => self.behind_direct.push_back((ticket, waiter)),
-                        None => self.pass_flush(waiter, out)?,
-                    }
-                }
+                &mut Op::Flush(waiter) => match self.accesses.tickets() {
+                    Some((_, newest)) => self.behind_direct.push_back((newest, waiter)),
+                    None => self.pass_flush(waiter, out)?,
+                },
             }
             self.queue.pop_front();
         }
@@ -389,6 +396,21 @@ impl SendChannel {
             self.queue = VecDeque::new();
         }
         Ok(())
+    }
+
+    /// Does several puts or gets from the front of the queue at once, if it can.
+    #[inline(never)]
+    fn start_together<P: Path>(&mut self, out: &mut Emitter<'_, P>, events: &mut Events) -> bool {
+        let epoch = self.queue[0].1;
+        let run = self.queue.iter().map_while(|(op, own_epoch)| match op {
+            Op::Access(Some(rma)) if *own_epoch == epoch && rma.progress.sent.is_none() => {
+                Some(rma)
+            }
+            _ => None,
+        });
+        let count = self.accesses.start_together(run, epoch, out, events);
+        self.queue.drain(..count);
+        count > 0
     }
 
     /// Moves on a flush that waits for nothing but frames.
@@ -425,7 +447,7 @@ impl SendChannel {
     }
 
     fn try_to_seal<P: Path>(&mut self, token: Option<Token>, out: &mut Emitter<'_, P>) -> Polled {
-        if self.accesses.tickets().next().is_none() {
+        if self.accesses.tickets().is_none() {
             self.accesses.confirm(out);
         }
         if !self.accesses.is_idle() || self.offers.has_data() || self.finished < *out.issued {
@@ -441,12 +463,18 @@ impl SendChannel {
     /// A frame has left its lane.
     #[inline]
     pub fn handle_receipt(&mut self, part: Part, events: &mut Events) {
-        if let Part::Piece(number) = part {
-            return self.offers.handle_receipt(number, events);
+        match part {
+            Part::Piece(number) => self.offers.handle_receipt(number, events),
+            Part::Stripe(ticket) => {
+                self.accesses.stripes.handle_receipt(ticket, events);
+                self.release_flushes();
+            }
+            _ => {
+                self.finished += 1;
+                events.complete(part.completes(), Ok(()));
+                self.end_flushes(events);
+            }
         }
-        self.finished += 1;
-        events.complete(part.completes(), Ok(()));
-        self.end_flushes(events);
     }
 
     /// A connection has ended an operation.
@@ -457,7 +485,12 @@ impl SendChannel {
                 _ => self.released.push_back(Released::Retry(rma)),
             }
         }
-        let oldest = self.accesses.tickets().next().unwrap_or(u64::MAX);
+        self.release_flushes();
+    }
+
+    /// Moves on the flushes that no operation with a ticket holds back any more.
+    fn release_flushes(&mut self) {
+        let oldest = self.accesses.tickets().map_or(u64::MAX, |it| it.0);
         while let Some(&(last, waiter)) = self.behind_direct.front()
             && last < oldest
         {
@@ -466,12 +499,23 @@ impl SendChannel {
         }
     }
 
-    /// Takes an `Rtr`, an `Ats`, a `Closed`, or a `Reply` with no body.
-    pub fn handle_answer(&mut self, kind: Kind, header: &Header, events: &mut Events) -> Result {
+    /// Takes an `Rtr`, a `Check`, an `Ats`, a `Closed`, a `StripeEnd`, or a `Reply` with no body.
+    pub fn handle_answer(
+        &mut self,
+        lane: u8,
+        kind: Kind,
+        header: &Header,
+        events: &mut Events,
+    ) -> Result {
         match (kind, self.phase) {
             (_, Phase::Aborted(..)) => {}
             (Kind::Rtr, _) => self.offers.handle_rtr(header, events),
             (Kind::Ats, _) => self.offers.handle_ats(header, events),
+            (Kind::Check, _) => self.offers.handle_check(header)?,
+            (Kind::StripeEnd, _) => {
+                self.accesses.handle_stripe_end(lane, header, events)?;
+                self.release_flushes();
+            }
             (Kind::Reply, _) => {
                 let flush = self.accesses.handle_reply(header, events)?;
                 self.behind_frames.extend(flush);
@@ -498,6 +542,14 @@ impl SendChannel {
 
     pub fn advance_reply(&mut self, count: usize) {
         self.accesses.advance(count);
+    }
+
+    /// See `Stripes::destination`.
+    pub fn stripe_destination(&self, header: &Header) -> Result<Dst<'static>> {
+        match self.phase {
+            Phase::Aborted(..) => Ok(Dst::EMPTY),
+            _ => self.accesses.stripes.destination(header),
+        }
     }
 
     /// See `Offers::next_piece`.
@@ -558,6 +610,10 @@ impl SendChannel {
                 }
             },
             Some(recalled) => recalled,
+            None if self.accesses.stripes.holds(token) => {
+                let recall = |own| recall(&|part| part == own, false) != Recalled::NoMemory;
+                return self.accesses.stripes.cancel(token, events, recall);
+            }
             None if self.forget_waiter(token) => Recalled::Withdrawn,
             None => match self.offers.find(token) {
                 // A program that sends to itself waits for nobody else, and MPI programs expect a

@@ -5,12 +5,13 @@ mod channel;
 mod message;
 mod offer;
 mod path;
+mod stripes;
 
 use std::ops::{Index, IndexMut};
 
 use slotmap::SlotMap;
 
-pub use self::access::{Rma, RmaKind, store_word};
+pub use self::access::{LONGEST_BATCHED, MAX_TOGETHER, Rma, RmaKind, store_word};
 pub use self::channel::{Ending, Phase, Polled, SendChannel};
 pub use self::message::{Envelope, Message, Source};
 pub use self::offer::{OfferId, PACKED_PIECE};

@@ -3,6 +3,9 @@
 //! An RTS tells the receiver of a message and leaves the data here, as an offer. Once it has a
 //! buffer, the receiver pulls the data and answers ATS, or answers RTR and is sent it. A closing
 //! sender does not wait for either: it pushes the data, on credit.
+//!
+//! Data that is sent in place may be read from the program's buffer until the receiver has it, and a
+//! cancel cannot stop that. So the receiver then asks whether the buffer was still ours.
 
 use std::collections::VecDeque;
 
@@ -37,9 +40,11 @@ enum Stage {
     Pushed { is_sync: bool },
     /// An RTR has come or all of the data is paid for, and it is being sent on the main lane.
     Asked,
-    /// The same, and the receiver takes the pieces in any order. If they use several lanes, only an
-    /// ATS shows that all have arrived.
-    Unordered { is_striped: Option<bool> },
+    /// The same, and the receiver takes the pieces in any order, straight into its buffer. Their flags
+    /// are chosen for the first. With any, only an answer shows that all have arrived.
+    Unordered { flags: Option<u8> },
+    /// Data that was sent in place has arrived whole, and the receiver has yet to be told.
+    Checked,
     /// An ATS has come, with the send's result.
     Answered(Result),
 }
@@ -60,6 +65,8 @@ struct Offer {
     /// The offset of the first byte that is in no frame yet, and the bytes from there on that are at hand.
     next: usize,
     ready: Payload,
+    /// All of the data, while it is being sent in place.
+    whole: Payload,
     packer: Packer,
     /// The program wants its buffer back, so all the rest of a packed source is asked for.
     is_cancelled: bool,
@@ -85,10 +92,7 @@ impl Offer {
         }
         match self.stage {
             Stage::Answered(result) => Some(result),
-            Stage::Waiting { .. }
-            | Stage::Unordered {
-                is_striped: Some(true),
-            } => None,
+            Stage::Waiting { .. } | Stage::Unordered { flags: Some(1..) } | Stage::Checked => None,
             _ if self.next < self.len => None,
             // The message arrives, but a synchronous send also promises that it was matched.
             Stage::Pushed { is_sync: true } => Some(Err(Error::Canceled)),
@@ -108,6 +112,20 @@ impl Offer {
         }
     }
 
+    fn choose_flags(&mut self, path: &mut impl Path) -> u8 {
+        let Stage::Unordered { flags } = &mut self.stage else {
+            return 0;
+        };
+        *flags.get_or_insert_with(|| {
+            let lent = self.ready.as_lent();
+            if let Some(lent) = lent.filter(|it| path.should_send_in_place(it.len())) {
+                self.whole = Payload::lent(lent);
+            }
+            (wire::STRIPED * u8::from(path.can_stripe(self.ready.len())))
+                | (wire::IN_PLACE * u8::from(!self.whole.is_empty()))
+        })
+    }
+
     /// Queues as much of its data as can go now.
     fn transmit<P: Path>(
         &mut self,
@@ -116,6 +134,11 @@ impl Offer {
         events: &mut Events,
     ) -> std::result::Result<(), Wait> {
         let channel = out.channel;
+        if self.stage == Stage::Checked {
+            (self.stage, self.in_lanes) = (Stage::Asked, self.in_lanes + 1);
+            let header = Header::new(Kind::Confirm, [number]);
+            out.emit(header, Payload::EMPTY, None, Part::Piece(number));
+        }
         while self.wants_to_send() {
             if self.ready.is_empty() {
                 // One piece is packed while the one before it leaves.
@@ -126,23 +149,15 @@ impl Offer {
                 return Err(Wait::Answer);
             }
             let len = self.ready.len().min(out.path.piece_len());
-            let header = Header::new(Kind::Data, [number, self.next as u64]);
-            let is_striped = match &mut self.stage {
-                Stage::Unordered { is_striped } => {
-                    *is_striped.get_or_insert_with(|| out.path.can_stripe(self.ready.len()))
-                }
-                _ => false,
-            };
-            if is_striped {
-                let header = header.with_flags(wire::STRIPED).with_channel(out.number);
+            let flags = self.choose_flags(out.path);
+            let header = Header::new(Kind::Data, [number, self.next as u64]).with_flags(flags);
+            if flags & wire::STRIPED != 0 {
+                let header = header.with_channel(out.number);
                 let frame = || {
                     Outgoing::new(header, self.ready.split_to(len), None)
                         .with_receipt(channel, Part::Piece(number))
                 };
-                out.path
-                    .push_striped(frame)
-                    .then_some(())
-                    .ok_or(Wait::Room)?;
+                out.path.push_striped(|_| true, frame).ok_or(Wait::Room)?;
             } else {
                 out.need_room()?;
                 if matches!(self.stage, Stage::Pushed { .. }) {
@@ -187,10 +202,9 @@ impl Offers {
     }
 
     pub fn has_striped(&self) -> bool {
-        let is_striped = Some(true);
-        self.all
-            .values()
-            .any(|it| it.stage == Stage::Unordered { is_striped })
+        self.all.values().any(
+            |it| matches!(it.stage, Stage::Unordered { flags: Some(flags) } if flags & wire::STRIPED != 0),
+        )
     }
 
     pub fn next_number(&self) -> u64 {
@@ -215,6 +229,7 @@ impl Offers {
             len,
             next: 0,
             ready,
+            whole: Payload::EMPTY,
             packer: Packer::Idle,
             is_cancelled: false,
             in_lanes: 0,
@@ -251,7 +266,7 @@ impl Offers {
         let mut is_new = false;
         self.update(number, events, |offer| {
             let stage = match offer.stage {
-                Stage::Waiting { .. } if !in_order => Stage::Unordered { is_striped: None },
+                Stage::Waiting { .. } if !in_order => Stage::Unordered { flags: None },
                 Stage::Waiting { .. } | Stage::Pushed { .. } => Stage::Asked,
                 stage => stage,
             };
@@ -266,6 +281,25 @@ impl Offers {
             offer.stage = Stage::Asked;
             self.asked.push_back(number);
         }
+    }
+
+    /// The receiver has all the data that was sent in place.
+    pub fn handle_check(&mut self, header: &Header) -> Result {
+        let number = header.words[0];
+        let offer = self.all.get_mut(&number);
+        let is_sent = |it: &&mut Offer| it.next == it.len && !it.whole.is_empty();
+        let offer = offer.filter(is_sent).ok_or(Error::Io)?;
+        let whole = std::mem::replace(&mut offer.whole, Payload::EMPTY);
+        match offer.token {
+            Some(_) => offer.stage = Stage::Checked,
+            None => (offer.stage, offer.next, offer.ready) = (Stage::Asked, 0, whole),
+        }
+        // The receive waits for this one frame, and not for the data of later offers.
+        match offer.stage {
+            Stage::Checked => self.asked.push_front(number),
+            _ => self.asked.push_back(number),
+        }
+        Ok(())
     }
 
     pub fn handle_ats(&mut self, header: &Header, events: &mut Events) {
@@ -329,7 +363,7 @@ impl Offers {
             offer.stage,
             Stage::Asked
                 | Stage::Unordered {
-                    is_striped: None | Some(false)
+                    flags: None | Some(0)
                 }
         );
         (is_asked && offer.wants_to_send() && offer.ready.is_empty() && !offer.is_cancelled)
@@ -388,7 +422,9 @@ impl Offers {
             _ if offer.unpacked() > 0 => return offer.ask_packer(id, offer.unpacked(), events),
             _ => Ok(()),
         };
-        if offer.packer == Packer::Idle && offer.ready.detach() && recall(offer.guards.is_some()) {
+        let is_copied =
+            offer.packer == Packer::Idle && offer.ready.detach() && offer.whole.detach();
+        if is_copied && recall(offer.guards.is_some()) {
             offer.guards = None;
             events.complete(offer.token.take(), result);
         }

@@ -10,7 +10,7 @@ use crate::stats;
 use crate::sys::heap::Buf;
 use crate::sys::span::Src;
 use crate::transport::frame::Header;
-use crate::transport::{Haste, Step};
+use crate::transport::{Access, Haste, Step};
 
 /// What must live while a peer may pull from an exposure.
 pub type Guards = Vec<Box<dyn Any>>;
@@ -36,6 +36,8 @@ pub enum Way {
     Direct(u8),
     /// The target's worker serves it.
     Frames,
+    /// The same, in pieces on several lanes.
+    Striped,
     /// A connection for it is on its way.
     Later,
     Nowhere,
@@ -75,8 +77,16 @@ pub trait Path {
     /// Whether a message of this length should be spread over several lanes.
     fn can_stripe(&self, len: usize) -> bool;
 
-    /// Queues a frame on the lane whose turn it is, if any has room.
-    fn push_striped(&mut self, frame: impl FnOnce() -> Outgoing) -> bool;
+    /// Queues a frame on the lane whose turn it is, of those that have room and that `admits` likes, and
+    /// returns that lane's number.
+    fn push_striped(
+        &mut self,
+        admits: impl Fn(u8) -> bool,
+        frame: impl FnOnce() -> Outgoing,
+    ) -> Option<u8>;
+
+    /// See `Connection::should_send_in_place`.
+    fn should_send_in_place(&self, len: usize) -> bool;
 
     /// See `Credit`.
     fn spend(&mut self, len: usize) -> bool;
@@ -101,6 +111,12 @@ pub trait Path {
 
     /// Starts an operation on that lane's connection, under the ticket that it returns.
     fn access(&mut self, lane: u8, channel: SendId, rma: &Rma) -> (Step, u64);
+
+    /// See `Connection::access_together`. Only the main lane's connection is asked.
+    fn access_together(&mut self, accesses: &[Access<'_>]) -> usize;
+
+    /// A ticket that no connection will report.
+    fn next_ticket(&mut self) -> u64;
 
     /// Names the end of all that is queued on the main lane.
     fn mark(&mut self) -> u64;

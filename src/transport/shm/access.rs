@@ -1,4 +1,4 @@
-//! Puts and gets by cross-memory attach, each in one system call.
+//! Puts and gets by cross-memory attach, each in one system call, or many in one.
 //!
 //! A key is current while its witness is in the target's memory, and a write cannot check that in
 //! the same call. So each mailbox counts the times that its process has revoked a key, and a witness
@@ -20,6 +20,7 @@ use crate::sys::fork::PerProcess;
 use crate::sys::process::{self, Remote, Witness};
 use crate::sys::span::{Dst, Src};
 use crate::sys::sync::Mutex;
+use crate::transport::{Access, MAX_BATCH, Operation};
 
 /// A process that dies or calls `exec` counts nothing. No other program takes its number and its
 /// addresses in this time.
@@ -100,9 +101,7 @@ impl KeyCache {
     ) -> io::Result<()> {
         if self.holds(pair, witness) {
             process::read_unwitnessed(pair.pid.get(), address, into)?;
-            // The key must have been current until the last byte.
-            fence(Acquire);
-            if revocations(pair) == self.revocations {
+            if self.still_holds(pair) {
                 return Ok(());
             }
         }
@@ -119,12 +118,61 @@ impl KeyCache {
         if !self.holds(pair, witness) {
             self.read_and_verify(pair, address, Dst::EMPTY, witness)?;
         }
-        let len = data.len() as u64;
-        let from = Remote {
-            address: data.as_ptr().addr() as u64,
-            len,
+        let from = Remote::of(data);
+        process::write(pair.pid.get(), &[from], &[Remote { address, ..from }])
+    }
+
+    /// Does the leading puts, or the leading gets, whose keys are trusted. Returns how many. After a
+    /// failure that is none, and each may be done again.
+    pub fn copy_together(&mut self, pair: &Pair, accesses: &[Access<'_>]) -> usize {
+        let Some(first) = accesses
+            .first()
+            .filter(|it| self.holds(pair, it.target.witness))
+        else {
+            return 0;
         };
-        process::write(pair.pid.get(), &[from], &[Remote { address, len }])
+        let is_put = matches!(first.operation, Operation::Put(_));
+        let mut remote = ArrayVec::<Remote, MAX_BATCH>::new();
+        let (mut from, mut into) = (
+            ArrayVec::<_, MAX_BATCH>::new(),
+            ArrayVec::<_, MAX_BATCH>::new(),
+        );
+        let trusted = |it: &&Access<'_>| self.witnesses.contains(&it.target.witness);
+        for access in accesses.iter().take(MAX_BATCH).take_while(trusted) {
+            let len = match access.operation {
+                Operation::Put(data) if is_put => {
+                    from.push(Remote::of(data));
+                    data.len()
+                }
+                Operation::Get(view) if !is_put => {
+                    into.push(view);
+                    view.len()
+                }
+                _ => break,
+            } as u64;
+            // The kernel looks up the pages of each remote range apart.
+            match remote.last_mut() {
+                Some(last) if last.address + last.len == access.address => last.len += len,
+                _ => remote.push(Remote {
+                    address: access.address,
+                    len,
+                }),
+            }
+        }
+        let is_done = match is_put {
+            true => process::write(pair.pid.get(), &from, &remote).is_ok(),
+            false => {
+                process::read_ranges(pair.pid.get(), &remote, &into).is_ok()
+                    && self.still_holds(pair)
+            }
+        };
+        usize::from(is_done) * (from.len() + into.len())
+    }
+
+    /// Whether the keys were current until the last byte that has been read.
+    fn still_holds(&self, pair: &Pair) -> bool {
+        fence(Acquire);
+        revocations(pair) == self.revocations
     }
 }
 

@@ -29,6 +29,8 @@ const RECORD: usize = (256 << 10) + 56;
 const RECORDS_PER_LAP: usize = 256;
 /// Errands come one at a time, and a fresh page would make one late.
 const ERRANDS_PER_LAP: usize = 8;
+/// Most records are far shorter than the space that is reserved for them.
+const RESERVES_PER_LAP: usize = 7;
 /// The least for a writer that does not wait for answers.
 const BURST_LAP: usize = 256 << 10;
 /// The most for long records. With more, the ring and the program's data evict each other.
@@ -89,7 +91,8 @@ impl ShmConnection {
     pub fn reserve(&mut self, len: usize) -> Option<Dst<'_>> {
         // A longer record could wait for a report that the reader does not owe.
         assert!(len <= FIRST_LAP * 5 / 8);
-        self.find_room(len).then(|| self.rings.0.writer.space(len))
+        let has_room = self.rings.0.writer.has_room(len) || self.make_room(len, RESERVES_PER_LAP);
+        has_room.then(|| self.rings.0.writer.space(len))
     }
 
     /// Sends the first `len` bytes of what was just reserved.
@@ -206,6 +209,7 @@ impl Connection for ShmConnection {
         let exposure = copy::expose(&self.rings.0, data)?;
         self.rings.0.copier.note_offer();
         if data.len() >= copy::SHARED_COPY {
+            self.table.wear.borrow_mut().note(data);
             self.rings.0.may_help.set(true);
             self.table.alert(&self.rings.0);
         }
@@ -221,6 +225,7 @@ impl Connection for ShmConnection {
             .puller
             .start(&self.rings.0, ticket, into, exposure, offset);
         if step == Step::Started {
+            self.table.wear.borrow_mut().note(into.as_src());
             self.table.alert(&self.rings.0);
         }
         step
@@ -251,6 +256,11 @@ impl Connection for ShmConnection {
         } else {
             Step::Refused
         }
+    }
+
+    fn access_together(&mut self, accesses: &[Access<'_>]) -> usize {
+        let keys = self.keys.get_or_insert_default();
+        keys.copy_together(&self.rings.0, accesses)
     }
 
     fn cancel(&mut self, ticket: u64) {

@@ -20,6 +20,7 @@ use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
 use super::segment::{RING_CAPACITY, Segment};
 use super::signals::{Contact, Signals};
 use crate::sys::cell::Exclusive;
+use crate::sys::huge_pages::Wear;
 use crate::sys::{clock, rlimit};
 use crate::transport::Notice;
 use crate::transport::reactor::Reactor;
@@ -60,6 +61,7 @@ pub struct Table {
     pub mailbox: Handle,
     /// Whether the settings allow cross-memory attach.
     pub attach: bool,
+    pub wear: RefCell<Wear>,
     slots: RefCell<Vec<Option<Rc<Pair>>>>,
     free_slots: RefCell<Vec<u32>>,
     polled: Exclusive<Vec<Rc<Pair>>>,
@@ -80,6 +82,7 @@ impl Table {
             signals,
             mailbox,
             attach,
+            wear: RefCell::default(),
             slots,
             free_slots,
             polled,

@@ -16,15 +16,25 @@ use crate::error::{Error, Result};
 use crate::sys::fd::Fd;
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
+use crate::sys::splice::Pipe;
 use crate::sys::{clock, socket};
+use crate::transport::stream::write_copies;
 use crate::transport::{Conn, Connection, Haste, Kind, Stream, Token};
 
 /// How far to read ahead when a large body may come next, since what is buffered is copied twice.
 const READ_AHEAD: usize = 4 << 10;
 /// Up to here, a second copy costs less than the round trip of a rendezvous.
 const EAGER_LIMIT: usize = 256 << 10;
+/// From here, a body is worth a read of its own.
+const LONG_BODY: usize = 16 << 10;
+/// Sending with no copy costs a round trip, which must be shorter than a copy of so many bytes for
+/// each of its microseconds.
+const COPIED_PER_MICROSECOND: u128 = 16 << 10;
 /// Up to here, joining the parts of a write costs less than the kernel's walk over them.
 const JOIN_LIMIT: usize = 2048;
+/// The kernel sends nothing of a write until it has copied 64 KiB. So a lone frame of about that
+/// length leaves in two halves, and its receiver copies the first while we copy the second.
+const HALVED: Range<usize> = 48 << 10..120 << 10;
 /// Left to itself, the kernel queues so much that its pages leave the cache before they are reused.
 const LOOPBACK_SEND_BUFFER: usize = 512 << 10;
 
@@ -38,6 +48,8 @@ pub(super) struct TcpConnection {
     ahead: usize,
     /// The connection ended in a way that may have destroyed output.
     reset: bool,
+    /// A send with no copy has failed, so none is tried again.
+    must_copy: bool,
 }
 
 impl TcpConnection {
@@ -86,6 +98,7 @@ impl TcpConnection {
             unread: 0..0,
             ahead: INPUT_BUFFER,
             reset: false,
+            must_copy: false,
         };
         if let Some(patience) = connection.shared.devices.settings.keepalive_interval {
             connection.set_patience(patience);
@@ -100,6 +113,21 @@ impl TcpConnection {
             self.socket.watch.set(Some((now, now + patience / 8)));
             self.shared.watched.borrow_mut().insert(self.socket.id);
             self.shared.reactor.alarm(patience / 8);
+        }
+    }
+
+    /// The socket has taken `sent` bytes of `total`.
+    #[inline(always)]
+    fn note_output(&self, sent: usize, total: usize) {
+        let (shared, socket) = (&self.shared, &self.socket);
+        if sent > 0 {
+            socket.connected.set(true);
+            shared.had_traffic.set(true);
+            self.watch_output();
+        }
+        // After a failure too: the event that follows has the owner read it.
+        if sent < total && !socket.wants_room.replace(true) {
+            (shared.reactor).modify(&socket.fd, Kind::Tcp, socket.id, socket.interest());
         }
     }
 
@@ -244,6 +272,13 @@ impl Connection for TcpConnection {
     fn should_offer(&self, len: usize, _: Src<'_>, _: Haste) -> bool {
         len > EAGER_LIMIT
     }
+
+    fn should_send_in_place(&self, len: usize) -> bool {
+        let pays = |trip: Duration| trip.as_micros() * COPIED_PER_MICROSECOND <= len as u128;
+        !self.must_copy
+            && len > EAGER_LIMIT
+            && socket::tcp_health(&self.socket.fd).is_ok_and(|it| pays(it.round_trip))
+    }
 }
 
 impl Stream for TcpConnection {
@@ -259,6 +294,13 @@ impl Stream for TcpConnection {
                 .iter()
                 .fold(joined, |rest, &part| rest.skip(rest.copy_from(part)));
             socket::send(&self.socket.fd, &[joined.as_src().take(total)])
+        } else if let (&[head, body], true) = (parts, HALVED.contains(&total)) {
+            let first = [head, body.take((total / 2).saturating_sub(head.len()))];
+            let half = first[0].len() + first[1].len();
+            socket::send(&self.socket.fd, &first).map(|sent| {
+                let rest = || socket::send(&self.socket.fd, &[body.skip(first[1].len())]);
+                sent + if sent == half { rest().unwrap_or(0) } else { 0 }
+            })
         } else {
             socket::send(&self.socket.fd, parts)
         };
@@ -268,20 +310,26 @@ impl Stream for TcpConnection {
             }
             0
         });
-        if sent > 0 {
-            self.socket.connected.set(true);
-            self.shared.had_traffic.set(true);
-            self.watch_output();
+        self.note_output(sent, total);
+        sent
+    }
+
+    fn write_in_place(&mut self, parts: &[(Src<'_>, bool)]) -> usize {
+        // Pages would be pinned only to be dropped again.
+        if self.socket.wants_room.get() || self.socket.failure.get().is_some() {
+            return 0;
         }
-        // After a failure too: the event that follows has the owner read it.
-        if sent < total && !self.socket.wants_room.replace(true) {
-            self.shared.reactor.modify(
-                &self.socket.fd,
-                Kind::Tcp,
-                self.socket.id,
-                self.socket.interest(),
-            );
+        let pipe = (!self.must_copy).then(|| self.shared.pipe.take().or_else(|| Pipe::new().ok()));
+        let (sent, pipe) = match pipe.flatten() {
+            Some(pipe) => pipe.send(&self.socket.fd, parts),
+            None => (0, None),
+        };
+        if pipe.is_none() {
+            self.must_copy = true;
+            return sent + write_copies(self, parts, sent);
         }
+        self.shared.pipe.set(pipe);
+        self.note_output(sent, parts.iter().map(|it| it.0.len()).sum());
         sent
     }
 
@@ -307,6 +355,11 @@ impl Stream for TcpConnection {
     }
 
     fn read(&mut self, into: Dst<'_>) -> Result<usize> {
+        // The next body is likely to be long too, even if all of this one is in the buffer.
+        if into.len() >= LONG_BODY {
+            self.ahead = READ_AHEAD;
+            self.socket.may_fetch.update(|it| it.min(READ_AHEAD));
+        }
         if self.unread.is_empty() && into.len() >= READ_AHEAD {
             return self.receive(into);
         }

@@ -30,6 +30,7 @@ use crate::sys::fd::Fd;
 use crate::sys::heap::Buf;
 use crate::sys::interfaces::Interface;
 use crate::sys::socket::{defer_accept, receive, stream};
+use crate::sys::splice::Pipe;
 
 const INPUT_BUFFER: usize = 64 << 10;
 /// For so long, a connection that sends nothing takes none of our descriptors.
@@ -63,6 +64,8 @@ struct Shared {
     had_traffic: Cell<bool>,
     /// A connection holds an input buffer only while it has unread input.
     spare_buffer: Cell<Option<Buf>>,
+    /// For sends with no copy. It is made for the first.
+    pipe: Cell<Option<Pipe>>,
 }
 
 impl Shared {
@@ -108,6 +111,7 @@ impl Tcp {
             reactor: reactor.clone(),
             devices: devices.clone(),
             last_id: Cell::new(0),
+            pipe: Cell::new(None),
             sockets: RefCell::default(),
             watched: RefCell::default(),
             busy: Busy::default(),
