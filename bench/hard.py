@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness import TRANSPORTS, Session, number, table
+from harness import PLACED, TRANSPORTS, Session, number, table
 
-PAIRS = 5
+PAIRS = 9
 MILLISECONDS = 25
 SIZES = (8, 4096, 65536, 1 << 20)
 SHM_AND_TCP = "sm,self,tcp"
@@ -32,10 +32,12 @@ def hard(session: Session) -> Iterator[str]:
         if trials := [name for name in every if session.wanted(f"{setting}/{name}")]:
             command = f"{session.build('pair', 'ucp')} {flags} {MILLISECONDS * session.effort} {' '.join(trials)}"
             if result := session.compare(setting, command, tls, PAIRS):
-                cells += [[f"{setting}/{name}", *result.times(name)] for name in trials]
+                cells += [
+                    [f"{setting}/{name}", *result.times_by_placement(name)] for name in trials
+                ]
     yield table(
         "Harder settings (time per message)",
-        ["Row", "rucx (us)", "Upstream (us)", "Faster by"],
+        ["Row", *PLACED],
         cells,
     )
 

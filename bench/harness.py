@@ -25,6 +25,19 @@ OMPI_UCX = f"{OMPI_ANY} --mca pml ucx --mca osc ucx --mca btl self"
 
 Figures = dict[str, float]
 
+PLACEMENTS = ("together", "apart")
+# Cores that pass a cache line at least so often in a second share a cache.
+HOPS_TOGETHER = 1e9 / 150
+# The heading of `Comparison.times_by_placement`.
+PLACED = [
+    "Together: rucx (us)",
+    "Rival (us)",
+    "Faster by",
+    "Apart: rucx (us)",
+    "Rival (us)",
+    "Faster by",
+]
+
 
 class RunError(Exception):
     """A program failed, hung or ran on the wrong library."""
@@ -102,9 +115,19 @@ def last_lines(output: str) -> str:
 
 
 def run(command: str, tls: str, prefix: Path | None = None) -> Figures:
-    """The number that ends each "NAME,...,NUMBER" line of a command's output."""
+    """The number that ends each "NAME,...,NUMBER" line of a command's output.
+
+    One between two probes that agree is also there as "NAME@together" or "NAME@apart".
+    """
     lines = re.findall(r"(?m)^([\w/-]+),(?:.*,)?(-?[\d.]+)$", output_of(command, tls, prefix))
-    return {name: float(value) for name, value in lines}
+    places = [
+        name == "placement" and PLACEMENTS[float(value) < HOPS_TOGETHER] for name, value in lines
+    ]
+    figures = {name: float(value) for name, value in lines}
+    for before, (name, value), after in zip(places, lines[1:], places[2:], strict=False):
+        if before and before == after:
+            figures[f"{name}@{before}"] = float(value)
+    return figures
 
 
 def require_loaded(prefix: Path, loader_logs: Iterable[Path]) -> None:
@@ -141,6 +164,28 @@ class Comparison:
             number(1e6 / self.theirs(name)),
             f"{self.ratio(name):.2f}x",
         ]
+
+    def placed(self, name: str, placement: str) -> tuple[float, float] | None:
+        """Each side's median over its runs in one placement, if both have had two."""
+        key = f"{name}@{placement}"
+        ours, theirs = (
+            [it[key] for it in side if key in it] for side in zip(*self.pairs, strict=True)
+        )
+        if min(len(ours), len(theirs)) < 2:
+            return None
+        return statistics.median(ours), statistics.median(theirs)
+
+    def times_by_placement(self, name: str) -> list[str]:
+        cells = []
+        for placement in PLACEMENTS:
+            if rates := self.placed(name, placement):
+                cells += [*(number(1e6 / rate) for rate in rates), f"{rates[0] / rates[1]:.2f}x"]
+            else:
+                cells += ["-"] * 3
+        return cells
+
+    def ratios_by_placement(self, name: str) -> list[str]:
+        return self.times_by_placement(name)[2::3]
 
 
 @dataclass

@@ -1,9 +1,8 @@
 /* mpi {NAME latency|stream BYTES ROUNDS}...: two ranks; rank 0 prints "NAME,messages per second".
  * "stream" keeps a window of messages in flight. Every message carries a stamp that is checked. */
+#include "placement.h"
+
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define WORLD MPI_COMM_WORLD
 
@@ -60,11 +59,14 @@ int main(int argc, char **argv)
 
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &me);
+    probe_placement(me);
     for (char **row = argv + 1; row + 4 <= argv + argc; row += 4) {
         double rate = measure(me, !strcmp(row[1], "stream"), atoi(row[2]), atoi(row[3]));
         if (me == 0) {
             printf("%s,%.0f\n", row[0], rate);
         }
+        MPI_Barrier(WORLD);
+        probe_placement(me);
     }
     return MPI_Finalize();
 }

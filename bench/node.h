@@ -11,10 +11,10 @@ typedef struct {
 } address_t;
 
 static const ucp_request_param_t plain;
+static ucp_context_h context;
 
 static inline ucp_worker_h new_worker(address_t *published)
 {
-    static ucp_context_h context;
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA};
     ucp_worker_h worker;

@@ -1,4 +1,4 @@
-"""Unmodified ucx_perftest and Open MPI, on each row of race.tsv against its goal."""
+"""Unmodified ucx_perftest, Open MPI and two small programs, on each row of race.tsv."""
 
 import re
 import shlex
@@ -6,23 +6,36 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from harness import HERE, OMPI_UCX, TOOLS, TRANSPORTS, Session, client_server, table, upstream
+from harness import (
+    HERE,
+    OMPI_UCX,
+    PLACED,
+    TOOLS,
+    TRANSPORTS,
+    Session,
+    client_server,
+    table,
+    upstream,
+)
 
 # With this many, upstream against itself stays within about 10% of 1 on a virtual machine.
 PAIRS = 21
 PORT = 13337
 # Rows of these settings run over TCP between two hosts, which so many links join.
-LINKS = {"lan1": 1, "lan2": 2}
+LINKS = {"lan1": "1", "lan2": "2", "capped1": "--rate 2gbit 1", "capped2": "--rate 2gbit 2"}
+# Capped links decide the time, so their rows need few pairs.
+CAPPED_PAIRS = 3
+# A put's latency is that of one cache line on either library.
+PROBE = "-t ucp_put_lat -s 8 -n 2000"
 
 
 class Row(NamedTuple):
     name: str
-    goal: str
     tool: str
     options: str
 
     def scaled(self, effort: float) -> str:
-        """The options, whose first (perftest's -n) or last (mpi.c's) number counts iterations."""
+        """The options, whose last number counts iterations, unless it has perftest's -n."""
         return re.sub(
             r"(?<=-n )\d+|(?<=\d )\d+$",
             lambda count: str(max(10, round(int(count[0]) * effort))),
@@ -30,13 +43,16 @@ class Row(NamedTuple):
         )
 
 
-def batch(session: Session, rows: list[Row]) -> str:
+def batch(session: Session, rows: list[Row], probe: str = "") -> str:
     """A shell command that writes ucx_perftest's list of tests to the file `batch`."""
-    tests = "".join(f"{row.name} {row.scaled(session.effort)} -w 50\n" for row in rows)
-    return f"echo '{tests}' >batch"
+    between = f"placement {probe} -w 50\n" if probe else ""
+    tests = "".join(f"{row.name} -w 50 {row.scaled(session.effort)}\n{between}" for row in rows)
+    return f"echo '{between}{tests}' >batch"
 
 
-def commands(session: Session, tool: str, rows: list[Row], links: int = 0) -> tuple[str, str]:
+def commands(
+    session: Session, tool: str, rows: list[Row], links: str = "", probe: str = ""
+) -> tuple[str, str]:
     """What this library runs, and what its rival runs. One run times all the rows."""
     if tool == "perftest":
         perftest = f"{upstream()}/bin/ucx_perftest -b batch -p {PORT}"
@@ -44,33 +60,41 @@ def commands(session: Session, tool: str, rows: list[Row], links: int = 0) -> tu
         pair = client_server(f"{perftest} -c 0", f"{client} -c 1 -f -v", PORT)
         if links:
             pair = f"{TOOLS}/hosts {links} ip netns exec a sh -c {shlex.quote(pair)}"
-        command = f"{batch(session, rows)}; {pair}"
+        command = f"{batch(session, rows, probe)}; {pair}"
         return command, command
-    program = f"{session.build('mpi', 'mpi')} " + " ".join(
-        f"{row.name} {row.scaled(session.effort)}" for row in rows
-    )
+    arguments = " ".join(f"{row.name} {row.scaled(session.effort)}" for row in rows)
+    if tool in ("blocks", "unpinned"):
+        command = f"{session.build(tool, 'ucp')} {arguments}"
+        return command, command
+    program = f"{session.build('mpi' if tool == 'ob1' else tool, 'mpi')} {arguments}"
     mpirun = f"{upstream()}/bin/mpirun -n 2 --bind-to core"
     ours = f"{mpirun} {OMPI_UCX} {program}"
-    return ours, ours if tool == "mpi" else f"{mpirun} --mca pml ob1 --mca btl self,sm {program}"
+    return ours, ours if tool != "ob1" else f"{mpirun} --mca pml ob1 --mca btl self,sm {program}"
 
 
 def race(session: Session) -> Iterator[str]:
-    """ucx_perftest and Open MPI against their goals"""
+    """ucx_perftest, MPI programs and batches, on one host and between two"""
     every = (Row(*line.split("\t")) for line in (HERE / "race.tsv").read_text().splitlines()[1:])
-    cells = []
+    placed, others = [], []
     for (setting, tool), group in groupby(
         (row for row in every if session.wanted(row.name)),
         lambda row: (row.name.split("/")[0], row.tool),
     ):
-        rows = list(group)
-        ours, theirs = commands(session, tool, rows, LINKS.get(setting, 0))
-        tls = TRANSPORTS["tcp" if setting in LINKS else setting]
-        if result := session.compare(f"{setting}/{tool}", ours, tls, PAIRS, theirs):
-            for row in rows:
-                met = "yes" if result.ratio(row.name) >= float(row.goal) else "no"
-                cells.append([row.name, *result.times(row.name), f"{row.goal}x", met])
+        rows, is_placed = list(group), setting == "shm"
+        ours, theirs = commands(session, tool, rows, LINKS.get(setting, ""), PROBE * is_placed)
+        tls = TRANSPORTS["shm" if setting in ("shm", "host") else "tcp"]
+        pairs = CAPPED_PAIRS if setting.startswith("capped") else PAIRS
+        if not (result := session.compare(f"{setting}/{tool}", ours, tls, pairs, theirs)):
+            continue
+        if is_placed:
+            placed += [[row.name, *result.times_by_placement(row.name)] for row in rows]
+        else:
+            others += [[row.name, *result.times(row.name)] for row in rows]
     yield table(
-        "Unmodified programs (the rival is upstream, or Open MPI's own shared memory in the ob1 rows)",
-        ["Row", "rucx (us)", "Rival (us)", "Faster by", "Goal", "Met"],
-        cells,
+        "Shared memory (the rival is upstream, or Open MPI's own path in the ob1 rows)",
+        ["Row", *PLACED],
+        placed,
+    )
+    yield table(
+        "Unbound ranks, and TCP", ["Row", "rucx (us)", "Upstream (us)", "Faster by"], others
     )

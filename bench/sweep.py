@@ -7,7 +7,7 @@ from itertools import product
 from harness import TRANSPORTS, Session, number, run, size_name, table
 from plot import Panel, draw
 
-PAIRS = 3
+PAIRS = 9
 MILLISECONDS = 12
 KINDS = {"latency": "us", "bandwidth": "MiB/s"}
 BUFFERS = ("reused", "fresh")
@@ -68,11 +68,13 @@ def sweep(session: Session) -> Iterator[str]:
                 ]
                 for line, value in zip(lines.values(), figures, strict=True):
                     line.append(value)
-                rows.append([size_name(size), *map(number, figures), f"{result.ratio(name):.2f}x"])
+                rows.append(
+                    [size_name(size), *map(number, figures), *result.ratios_by_placement(name)]
+                )
             panels[kind].append(Panel(f"{transport}, {buffers} buffers", session.sizes, lines))
             yield table(
                 f"{transport}: {kind} with {buffers} buffers ({KINDS[kind]})",
-                ["Size", *lines, "Faster by"],
+                ["Size", *lines, "Faster by, together", "Apart"],
                 rows,
             )
     for kind, unit in KINDS.items():

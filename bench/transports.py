@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from harness import Session, table, upstream
+from harness import PLACED, Session, table, upstream
 from race import PAIRS, Row, batch, commands
+
+PROBE = "-t put_lat -s 8 -n 2000 -x posix -d memory"
 
 # transport: its device, and the options of each row
 TESTS = {
@@ -44,22 +46,28 @@ TESTS = {
 
 def uct(session: Session) -> Iterator[str]:
     """ucx_perftest's UCT tests"""
-    cells = []
+    placed, others = [], []
     for transport, (device, tests) in TESTS.items():
         rows = [
-            Row(f"{transport}/{name}", "1", "perftest", f"{options} -x {transport} -d {device}")
+            Row(f"{transport}/{name}", "perftest", f"{options} -x {transport} -d {device}")
             for name, options in tests.items()
             if session.wanted(f"{transport}/{name}")
         ]
         if not rows:
             continue
-        command, _ = commands(session, "perftest", rows)
+        is_placed = transport == "posix"
+        command, _ = commands(session, "perftest", rows, probe=PROBE * is_placed)
         if transport == "self":
             command = (
                 f"{batch(session, rows)}; {upstream()}/bin/ucx_perftest -b batch -l -c 0 -f -v"
             )
-        if result := session.compare(transport, command, "all", PAIRS):
-            cells += [[row.name, *result.times(row.name)] for row in rows]
+        if not (result := session.compare(transport, command, "all", PAIRS)):
+            continue
+        if is_placed:
+            placed += [[row.name, *result.times_by_placement(row.name)] for row in rows]
+        else:
+            others += [[row.name, *result.times(row.name)] for row in rows]
+    yield table("UCT over shared memory (time per operation)", ["Row", *PLACED], placed)
     yield table(
-        "UCT (time per operation)", ["Row", "rucx (us)", "Upstream (us)", "Faster by"], cells
+        "UCT's other transports", ["Row", "rucx (us)", "Upstream (us)", "Faster by"], others
     )

@@ -10,7 +10,7 @@
 #ifndef BENCH_TRIAL_H
 #define BENCH_TRIAL_H
 
-#include "common.h"
+#include "placement.h"
 
 enum { MAX_WINDOW = 64, MAX_SIZE = 64 << 20, ARENA = 64 << 20, REUSED_BYTE = 0x5a };
 
@@ -119,6 +119,7 @@ static inline void time_trial(const trial_t *trial, double seconds, int (*round)
 {
     sent = posted = checked = (cursor_t){0};
     meet(&control->arrivals, 2, turn);
+    probe_placement(me);
     double began = now();
     round(trial);
     for (long rounds = 1; rounds; rounds = control->rounds) {
@@ -141,6 +142,7 @@ static inline void time_trial(const trial_t *trial, double seconds, int (*round)
         }
         meet(&control->arrivals, 2, turn);
     }
+    probe_placement(me);
     CHECK(trial->fresh || !checked.count || !memcmp(inbox, outbox, trial->size));
 }
 

@@ -65,3 +65,35 @@ CASE(cancel_stream_recv, EXTRA, "a cancelled stream receive ends")
         ucp_request_free(request);
     }
 }
+
+CASE(cancel_send_amid_data, EXTRA, "a send that is cancelled with data on its way is right or none")
+{
+    enum { SIZE = 1 << 20 };
+    static uint8_t buffer[SIZE];
+
+    establish();
+    ping_pong(&peer, 0, SIZE);
+    if (side == A) {
+        tag_send(&ops[0], memcpy(buffer, pattern, SIZE), SIZE, 7);
+    } else {
+        ucp_tag_recv_info_t info;
+        WAIT(ucp_tag_probe_nb(worker, 7, ALL_BITS, 0, &info), progress, "the offer");
+        tag_recv(&ops[0], memset(inbox, 0, SIZE), SIZE, 7, ALL_BITS);
+    }
+    barrier(side == A ? progress : no_progress);
+    /* The receiver has asked for the data, and reads none of it until the buffer is overwritten. */
+    if (side == A) {
+        idle(0.05);
+        if (!ops[0].completions) {
+            ucp_request_cancel(worker, ops[0].request);
+        }
+        finish_ok(&ops[0], "cancelled send");
+        memset(buffer, 0xee, SIZE);
+    }
+    barrier(no_progress);
+    if (side == B) {
+        finish_ok(&ops[0], "receive");
+        SAME(inbox, pattern, SIZE);
+    }
+    barrier(progress);
+}

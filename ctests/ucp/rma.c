@@ -245,3 +245,33 @@ static void passive_target(void)
 
 CASE_OF(target_need_not_progress, passive_target, use_allocated, ONCE | EXTRA,
         "even the first operations on a shared allocation need no help from the target");
+
+TARGET_CASE(batches, ANYWHERE, "short puts and gets that are marked as one of many all arrive")
+{
+    enum { BLOCKS = 300, BLOCK = 700, STRIDE = 1000 };
+
+    open_target();
+    for (int is_get = 0; ON_A && is_get < 2; is_get++) {
+        for (int i = 0; i < BLOCKS; i++) {
+            ucp_request_param_t param = begin(&ops[i]);
+            /* Some blocks touch their neighbours at the target. */
+            uint64_t remote = shared->remote + i / 3 * 3 * STRIDE + i % 3 * BLOCK;
+
+            param.op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND;
+            posted(&ops[i],
+                   is_get ? ucp_get_nbx(peer.ep, inbox + i * BLOCK, BLOCK, remote, rkey, &param)
+                          : ucp_put_nbx(peer.ep, pattern + i * BLOCK, BLOCK, remote, rkey, &param));
+        }
+        EQUAL(finish_all(BLOCKS, "a batch"), 0);
+        flush_link(&peer);
+    }
+    if (ON_A) {
+        SAME(inbox, pattern, BLOCKS * BLOCK);
+    }
+    barrier(progress);
+    for (int i = 0; ON_B && i < BLOCKS / 3; i++) {
+        SAME(target + i * 3 * STRIDE, pattern + i * 3 * BLOCK, 3 * BLOCK);
+        EQUAL(target[i * 3 * STRIDE + 3 * BLOCK], 0);
+    }
+    close_target();
+}

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use engine::{Engine, Event, LaneId};
 pub use lane::Request;
-pub use wire::{HEAD, MAX_MESSAGE, Message, message_header};
+pub use wire::{HEAD, MAX_MESSAGE, Message, message_header, short_head};
 
 use crate::error::Result;
 use crate::settings::{DeviceFilter, Settings, Transports};

@@ -109,7 +109,9 @@ impl ShmConnection {
         let len = self.longest_record().min(*wanted.end());
         let is_lent =
             wanted.contains(&len) && self.rings.0.copier.allows_stores(len) && self.find_room(len);
-        is_lent.then(|| Room::new(&self.rings, len))
+        is_lent
+            .then(|| Room::new(&self.rings, len))
+            .inspect(Room::prepare)
     }
 
     /// Sends `head`, and a place of `len` bytes that starts with `data`.
@@ -201,6 +203,9 @@ impl Connection for ShmConnection {
             Haste::Posted => RING_LIMIT,
             Haste::Blocking => BLOCKING_LIMIT,
         };
+        if len >= copy::SHARED_COPY && self.table.wear.borrow_mut().note(data) {
+            pair.copier.try_attach();
+        }
         let attach_cost = pair.peer().attach_cost.load(Relaxed);
         len > ring_limit || len > ATTACH_LIMIT && !pair.copier.beats_attach(attach_cost)
     }
@@ -209,7 +214,6 @@ impl Connection for ShmConnection {
         let exposure = copy::expose(&self.rings.0, data)?;
         self.rings.0.copier.note_offer();
         if data.len() >= copy::SHARED_COPY {
-            self.table.wear.borrow_mut().note(data);
             self.rings.0.may_help.set(true);
             self.table.alert(&self.rings.0);
         }
@@ -338,6 +342,7 @@ impl Drop for ShmConnection {
         self.puller.withdraw(&self.rings.0);
         // Tells the peer exactly what it lost, if anything.
         self.rings.0.reader.report(false);
+        self.rings.0.writer.close();
         self.rings.0.close();
         self.table.remove(&self.rings.0);
     }

@@ -79,6 +79,11 @@ impl Copier {
         }
     }
 
+    /// Has the next message go by attach, whose cost may have changed.
+    pub fn try_attach(&self) {
+        self.streaks.set((0, COPY_STREAK));
+    }
+
     pub fn note_offer(&self) {
         self.streaks.update(|it| (it.0.saturating_add(1), 0));
     }
@@ -151,7 +156,7 @@ mod tests {
         );
         (0..OFFER_STREAK).for_each(|_| copier.note_offer());
         assert!(copier.beats_attach(60));
-        copier.streaks.set((0, COPY_STREAK));
+        copier.try_attach();
         assert!(!copier.beats_attach(61));
     }
 

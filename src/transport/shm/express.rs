@@ -4,6 +4,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::loan::Room;
 use super::pair::{FIRST_LAP, Pair};
 use super::ring;
 use crate::sys::clock::Patience;
@@ -38,7 +39,7 @@ impl<'a, I: Iterator<Item = Src<'a>>> Parts<I> {
     }
 }
 
-/// It keeps the connection's rings mapped, so it must be dropped with the connection.
+/// It keeps the connection's rings mapped. Once the connection is dropped, no write finds room.
 #[derive(Clone)]
 pub struct Express(pub(super) Rc<Pair>);
 
@@ -101,6 +102,12 @@ impl Express {
         pair.after_short_write(record);
         pair.notify_if_wished();
         true
+    }
+
+    /// Lends the place of a record of at most `len` bytes, if it is known to fit.
+    #[inline(always)]
+    pub fn try_lend(&self, len: usize) -> Option<Room> {
+        self.0.writer.has_room(len).then(|| Room::new(self, len))
     }
 
     /// Writes a record of `len` bytes, for which room has been made, from the front of `parts`. The

@@ -65,11 +65,9 @@ pub struct Room {
 
 impl Room {
     /// The ring must have room.
+    #[inline]
     pub(super) fn new(rings: &Express, len: usize) -> Self {
         rings.0.is_lent.set(true);
-        // The reader is polling the first line, and would only take it back.
-        let lines = (2 * LINE..len).step_by(LINE);
-        lines.for_each(|distance| rings.0.writer.prefetch(distance));
         let (rings, horizon) = (rings.clone(), rings.0.writer.close());
         Self {
             rings,
@@ -78,11 +76,19 @@ impl Room {
         }
     }
 
+    /// Starts winning its lines, for a writer that will fill all of it.
+    pub(super) fn prepare(&self) {
+        // The reader is polling the first line, and would only take it back.
+        let lines = (2 * LINE..self.len).step_by(LINE);
+        lines.for_each(|distance| self.rings.0.writer.prefetch(distance));
+    }
+
     pub fn bytes(&self) -> Dst<'_> {
         self.rings.0.writer.space(self.len)
     }
 
     /// Sends `head` and the `len` bytes that follow its place.
+    #[inline]
     pub fn send<const N: usize>(self, head: [u8; N], len: usize) {
         let rings = self.rings.clone();
         drop(self);

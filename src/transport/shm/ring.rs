@@ -23,11 +23,6 @@ pub const MARK: usize = 8;
 /// A record that is shorter than this is read with no check of where it ends.
 pub const LONG: usize = 32 << 10;
 const MILESTONE: u64 = 2 << 10;
-/// How far past a milestone the lines that a burst claims begin.
-const CLAIM_LEAD: u64 = 256;
-/// Prefetching may do little for a line that the reader has read, so a burst of records that are
-/// shorter than this stores to its lines ahead.
-const CLAIMED: u32 = (1 << 10) + LINE as u32;
 
 /// In a mark, together with a length: more of the record is being written.
 const GROWING: u32 = 1 << 29;
@@ -274,22 +269,6 @@ impl<M: Memory> Writer<M> {
             cpu::seldom();
             let milestone = next - next % MILESTONE;
             self.memory.control().reached.0.store(milestone, Relaxed);
-            if len < CLAIMED && self.in_burst.get() {
-                self.claim(milestone + CLAIM_LEAD, mark);
-            }
-        }
-    }
-
-    /// Wins the free lines of a milestone's length from `start`, by storing a spent mark to each.
-    /// Stores that follow each other miss the cache together. Those of short records are too far
-    /// apart for that, with all that a program does between them.
-    #[inline(always)]
-    fn claim(&self, start: u64, mark: u64) {
-        let mut line = start.max(self.position.get().next_multiple_of(LINE as u64));
-        let end = (start + MILESTONE).min(self.horizon.get());
-        while line < end {
-            self.memory.mark(line).store(mark, Relaxed);
-            line += LINE as u64;
         }
     }
 

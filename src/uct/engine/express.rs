@@ -2,25 +2,15 @@
 //! nothing has happened.
 
 use super::{Engine, LaneId};
-use crate::sys::span::Src;
+use crate::transport::Network;
 use crate::transport::shm::Express;
-use crate::transport::{Conn, Network};
-use crate::uct::wire::{Message, short_head};
+use crate::uct::wire::Message;
 
 impl<E: Clone, T> Engine<E, T> {
-    /// Sends a message of `first` and `rest`, if they fit one cache line.
-    #[inline(always)]
-    pub fn send_short(&mut self, id: LaneId, am_id: u8, first: [u8; 8], rest: Src<'_>) -> bool {
-        let Ok(lane) = self.lane(id) else {
-            return false;
-        };
-        match &lane.wire.conn {
-            Conn::Shm(conn) if lane.wire.backlog() == 0 && rest.len() <= Express::SHORT => {
-                let head = short_head(am_id, first, rest.len());
-                conn.rings().try_write_short(head, rest, || {})
-            }
-            _ => false,
-        }
+    /// An endpoint's rings, if a message may be written straight to them.
+    pub fn open_rings(&mut self, id: LaneId) -> Option<Express> {
+        let lane = self.lane(id).ok().filter(|it| it.has_room())?;
+        lane.wire.conn.rings().cloned()
     }
 
     /// Stands in for a progress call that would find nothing, if this is one.

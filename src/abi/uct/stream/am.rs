@@ -16,7 +16,8 @@ use crate::abi::uct::{MAX_IOV, length_status, pieces, progress_status, source};
 use crate::error::{Error, Result};
 use crate::sys::span::{Dst, Src};
 use crate::transport::Conn;
-use crate::uct::{HEAD, MAX_MESSAGE, Tl, message_header};
+use crate::transport::shm::Express;
+use crate::uct::{HEAD, MAX_MESSAGE, Tl, message_header, short_head};
 
 pub fn max_zcopy(tl: Tl) -> usize {
     if tl.is_mapped() {
@@ -44,11 +45,16 @@ pub unsafe extern "C" fn short(
 ) -> ucs_status_t {
     // SAFETY: the handle is one of these endpoints, and the payload is the caller's.
     unsafe {
-        let ((ep, iface), data) = (Ep::of(handle), source(payload, length as usize));
+        let ((ep, _), data) = (Ep::of(handle), source(payload, length as usize));
         if usize::from(id) < UCT_AM_ID_MAX
             && !ep.is_held()
-            && let Some(mut engine) = iface.engine.try_borrow_mut()
-            && engine.send_short(ep.id, id, header.to_ne_bytes(), data)
+            && data.len() <= Express::SHORT
+            && let Some(Some(rings)) = ep.rings.try_borrow_mut().as_deref()
+            && rings.try_write_short(
+                short_head(id, header.to_ne_bytes(), data.len()),
+                data,
+                || {},
+            )
         {
             return ucs_status_t::UCS_OK;
         }
@@ -78,7 +84,9 @@ unsafe extern "C" fn short_of_any_length(
         }
         send(ep, iface, id, &[first[..].into(), payload])
     };
-    attempt().into()
+    let result = attempt();
+    ep.review_rings(iface);
+    result.into()
 }
 
 /// # Safety
@@ -158,9 +166,24 @@ pub unsafe extern "C" fn bcopy(
 ) -> isize {
     // SAFETY: the handle is one of these endpoints.
     let (ep, iface) = unsafe { Ep::of(ep) };
+    let is_plain = usize::from(id) < UCT_AM_ID_MAX && !ep.is_held();
+    let lend = |rings: &Express| rings.try_lend(HEAD + MAX_COPIED);
+    let room = ep
+        .rings
+        .borrow_mut()
+        .as_ref()
+        .filter(|_| is_plain)
+        .and_then(lend);
+    if let Some(room) = room {
+        // SAFETY: the callback is the caller's, and the room is large enough.
+        let packed = unsafe { run_pack(pack, arg, room.bytes().skip(HEAD)) };
+        room.send(message_header(id, packed).encode::<HEAD>(), packed);
+        return packed as isize;
+    }
     let attempt = || {
         check_message(id, 0, 0)?;
         ep.make_room(iface)?;
+        ep.review_rings(iface);
         let lane = ep.id;
         if iface.base.tl.is_network() {
             let send = |data: Src<'_>| iface.with(|engine| engine.send_message(lane, id, &[data]));

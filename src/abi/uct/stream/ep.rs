@@ -11,6 +11,8 @@ use crate::abi::ucs::status::{status_code, ucs_status_t};
 use crate::abi::uct::types::*;
 use crate::abi::uct::{deliver, direct, endpoint, invalid, progress_status};
 use crate::error::{Error, Result};
+use crate::sys::cell::Exclusive;
+use crate::transport::shm::Express;
 use crate::uct::LaneId;
 use crate::uct::address::EP_PREFIX;
 
@@ -19,6 +21,9 @@ use crate::uct::address::EP_PREFIX;
 pub struct Ep {
     head: uct_ep,
     pub id: LaneId,
+    /// Where messages go with no look at the engine. Only a mapped transport has it, since nothing
+    /// but the endpoint's own calls can make its lane wait.
+    pub(super) rings: Exclusive<Option<Express>>,
     /// New sends find no resources, so that they do not overtake pending ones.
     held: Cell<bool>,
     pending: RefCell<VecDeque<*mut uct_pending_req_t>>,
@@ -60,6 +65,12 @@ impl Ep {
     pub(super) fn make_room(&self, iface: &Iface) -> Result {
         self.check_turn(iface)?;
         iface.with(|engine| engine.make_room(self.id))
+    }
+
+    /// Follows a send through the engine.
+    pub(super) fn review_rings(&self, iface: &Iface) {
+        let rings = || iface.with(|engine| engine.open_rings(self.id));
+        *self.rings.borrow_mut() = iface.base.tl.is_mapped().then(rings).flatten();
     }
 
     pub fn has_pending(&self) -> bool {
@@ -126,10 +137,11 @@ pub unsafe extern "C" fn create(
         };
         iface.with(|engine| {
             let ep = engine.create(|id| {
-                let (held, pending, destroyed) = Default::default();
+                let (rings, held, pending, destroyed) = Default::default();
                 Rc::new(Ep {
                     head,
                     id,
+                    rings,
                     held,
                     pending,
                     destroyed,
