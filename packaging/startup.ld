@@ -17,7 +17,7 @@ SECTIONS {
         *(.text.*rucx*settings* .text.*4rucx7logging* .text.*4rucx5stats6writer* .text.*3log10set_logger*)
         *(.text.*4rucx9transport7devices* .text.*4rucx9transport7reactor* .text.*4Rdma8discover*)
         *(.text.*3Shm4open* .text.*3tcp3Tcp* .text.*4rucx3sys10interfaces* .text.*4rucx3sys7mapping*)
-        *(.text.*4rucx3sys6socket* .text.*4rucx3sys7process* .text.*6Device5names* .text.*6rustix*)
+        *(.text.*4rucx3sys6socket* .text.*4rucx3sys7process* .text.*6Device5names* .text.*6rustix* .text.*3nix* .text.*nix..*)
         *(.text.*core..iter..adapters* .text.*4core3ops8function* .text.*4core3str* .text.*6concat*)
         *(.text.*spec_from_iter* .text.*insertion_sort* .text.*collections*hash*)
         *(.text.*call_once* .text.*9drop_slow* .text.unlikely.*9drop_slow* .text.*4rucx5stats6memory*)

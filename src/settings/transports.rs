@@ -13,12 +13,17 @@ pub struct Transports {
     pub verbs: bool,
 }
 
-const LOOPBACK: u8 = 1;
-const POSIX: u8 = 2;
-const SYSV: u8 = 4;
-const CMA: u8 = 8;
-const TCP: u8 = 16;
-const VERBS: u8 = 32;
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct Set: u8 {
+        const LOOPBACK = 1;
+        const POSIX = 1 << 1;
+        const SYSV = 1 << 2;
+        const CMA = 1 << 3;
+        const TCP = 1 << 4;
+        const VERBS = 1 << 5;
+    }
+}
 
 /// Other ways to drive an RDMA device. Asking for one selects verbs, which serves the same
 /// devices; excluding one leaves verbs alone.
@@ -30,7 +35,7 @@ const ABSENT: &str = "cm cuda cuda_copy cuda_ipc gaudi gaudi_gdr gdr_copy gga gg
     ze_copy ze_gdr ze_ipc";
 
 impl Transports {
-    pub(super) const NONE: Self = Self::from_bits(0);
+    pub(super) const NONE: Self = Self::from_bits(Set::empty());
 
     /// Whether messages may go through shared memory.
     pub fn shm(&self) -> bool {
@@ -46,23 +51,23 @@ impl Transports {
         let union = |names: &[String], excluding| {
             names
                 .iter()
-                .try_fold(0, |all, name| Some(all | bits(name, excluding)?))
+                .try_fold(Set::empty(), |all, name| Some(all | bits(name, excluding)?))
         };
         Some(Self::from_bits(match parse::allow_list(text) {
-            AllowList::All => u8::MAX,
+            AllowList::All => Set::all(),
             AllowList::Only(names) => union(&names, false)?,
             AllowList::Except(names) => !union(&names, true)?,
         }))
     }
 
-    const fn from_bits(bits: u8) -> Self {
+    const fn from_bits(bits: Set) -> Self {
         Self {
-            loopback: bits & LOOPBACK != 0,
-            posix: bits & POSIX != 0,
-            sysv: bits & SYSV != 0,
-            cma: bits & CMA != 0,
-            tcp: bits & TCP != 0,
-            verbs: bits & VERBS != 0,
+            loopback: bits.contains(Set::LOOPBACK),
+            posix: bits.contains(Set::POSIX),
+            sysv: bits.contains(Set::SYSV),
+            cma: bits.contains(Set::CMA),
+            tcp: bits.contains(Set::TCP),
+            verbs: bits.contains(Set::VERBS),
         }
     }
 }
@@ -73,25 +78,25 @@ impl Default for Transports {
     }
 }
 
-fn bits(name: &str, excluding: bool) -> Option<u8> {
+fn bits(name: &str, excluding: bool) -> Option<Set> {
     // A backslash says that the name is no alias; no name here is both.
     let name = name.trim_start_matches('\\').to_ascii_lowercase();
     // `:aux` is about connection setup alone, for which every transport here serves itself.
     if let Some(name) = name.strip_suffix(":aux") {
-        return bits(name, excluding).map(|_| 0);
+        return bits(name, excluding).map(|_| Set::empty());
     }
     let among = |names: &str| names.split(' ').any(|known| known == name);
     Some(match name.as_str() {
-        "self" => LOOPBACK,
-        "posix" => POSIX,
-        "sysv" => SYSV,
-        "cma" => CMA,
-        "mm" => POSIX | SYSV,
-        "sm" | "shm" => POSIX | SYSV | CMA,
-        "tcp" => TCP,
-        "ib" | "rc" | "rc_v" | "rc_verbs" => VERBS,
-        _ if among(OTHER_RDMA) && !excluding => VERBS,
-        _ if among(OTHER_RDMA) || among(ABSENT) => 0,
+        "self" => Set::LOOPBACK,
+        "posix" => Set::POSIX,
+        "sysv" => Set::SYSV,
+        "cma" => Set::CMA,
+        "mm" => Set::POSIX | Set::SYSV,
+        "sm" | "shm" => Set::POSIX | Set::SYSV | Set::CMA,
+        "tcp" => Set::TCP,
+        "ib" | "rc" | "rc_v" | "rc_verbs" => Set::VERBS,
+        _ if among(OTHER_RDMA) && !excluding => Set::VERBS,
+        _ if among(OTHER_RDMA) || among(ABSENT) => Set::empty(),
         _ => return None,
     })
 }

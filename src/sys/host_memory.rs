@@ -5,6 +5,10 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use procfs_core::process::{MMapPath, MemoryMaps, Stat};
+
+use super::procfs;
+
 /// Whether an address is in the `brk` heap, or in the live part of this thread's stack.
 #[inline]
 pub fn in_heap_or_stack(address: usize) -> bool {
@@ -21,21 +25,15 @@ fn in_heap(address: usize) -> bool {
     address >= start && address < end.max(0) as usize
 }
 
-/// The 47th field of the process's status. The second, its name, may hold any character.
 fn heap_start() -> Option<usize> {
-    let status = std::fs::read("/proc/self/stat").ok()?;
-    let after_name = status.rsplit(|&byte| byte == b')').next()?;
-    let field = str::from_utf8(after_name).ok()?.split_whitespace().nth(44);
-    let start = field?.parse().ok().filter(|&start| start != 0)?;
+    let start = procfs::read::<Stat>("/proc/self/stat")?.start_brk? as usize;
     // Valgrind and QEMU give the program a heap of their own making, which the kernel's figure does
     // not describe. The kernel's heap is in use only if the two agree on its end.
     // SAFETY: as in `in_heap`.
     let end = unsafe { libc::sbrk(0) } as usize;
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let heap = maps.lines().rfind(|line| line.ends_with(" [heap]"))?;
-    let kernel_end = usize::from_str_radix(heap.split(['-', ' ']).nth(1)?, 16).ok()?;
-    (start..=kernel_end).contains(&end).then_some(start)
+    let maps = procfs::read::<MemoryMaps>("/proc/self/maps")?;
+    let heap = maps.iter().rfind(|it| it.pathname == MMapPath::Heap)?;
+    (start != 0 && (start..=heap.address.1 as usize).contains(&end)).then_some(start)
 }
 
 #[inline]

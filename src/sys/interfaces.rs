@@ -1,9 +1,11 @@
 //! This host's network interfaces.
 
-use std::ffi::{CStr, CString};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
+
+use nix::net::if_::{InterfaceFlags, if_nametoindex};
+use nix::sys::socket::SockaddrStorage;
 
 /// Whether the address is link-local IPv6, which means nothing without an interface.
 pub fn is_scoped(ip: IpAddr) -> bool {
@@ -41,12 +43,7 @@ impl Interface {
 
     /// The kernel's number for the interface.
     pub fn index(&self) -> io::Result<u32> {
-        let name = CString::new(self.link())?;
-        // SAFETY: the name is a C string.
-        match unsafe { libc::if_nametoindex(name.as_ptr()) } {
-            0 => Err(io::Error::last_os_error()),
-            index => Ok(index),
-        }
+        Ok(if_nametoindex(self.link())?)
     }
 
     /// Makes a socket use this interface, whatever the routes say. Before Linux 5.7, that takes
@@ -92,32 +89,26 @@ pub struct Listing {
 }
 
 pub fn list() -> io::Result<Listing> {
-    let mut first = std::ptr::null_mut();
-    // SAFETY: `first` is a place for the list.
-    if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(io::Error::last_os_error());
+    let ip = |address: SockaddrStorage| {
+        let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
+        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
+    };
+    let mut listing = Listing::default();
+    for entry in nix::ifaddrs::getifaddrs()? {
+        let Some((address, netmask)) = entry.address.and_then(ip).zip(entry.netmask.and_then(ip))
+        else {
+            continue;
+        };
+        let list = match entry.flags.contains(InterfaceFlags::IFF_RUNNING) {
+            true => &mut listing.running,
+            false => &mut listing.stopped,
+        };
+        list.push(Interface {
+            name: entry.interface_name,
+            address,
+            netmask,
+            loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
+        });
     }
-    // SAFETY: the list, and all it points to, is valid until it is freed at the end.
-    unsafe {
-        let entries = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref());
-        let mut listing = Listing::default();
-        for entry in entries {
-            let ip = |address| super::socket::address_from_c(address).map(|it| it.ip());
-            let Some((address, netmask)) = ip(entry.ifa_addr).zip(ip(entry.ifa_netmask)) else {
-                continue;
-            };
-            let list = match entry.ifa_flags & libc::IFF_RUNNING as u32 {
-                0 => &mut listing.stopped,
-                _ => &mut listing.running,
-            };
-            list.push(Interface {
-                name: CStr::from_ptr(entry.ifa_name).to_string_lossy().into(),
-                address,
-                netmask,
-                loopback: entry.ifa_flags & libc::IFF_LOOPBACK as u32 != 0,
-            });
-        }
-        libc::freeifaddrs(first);
-        Ok(listing)
-    }
+    Ok(listing)
 }

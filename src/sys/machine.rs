@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
+use procfs_core::{CpuInfo, FromRead};
+
 const UNKNOWN: &str = "unknown";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,10 +31,8 @@ impl Machine {
 
 /// The vendor and model of a processor that `/proc/cpuinfo` describes.
 fn name_processor(info: &str) -> (&'static str, &'static str) {
-    let field = |wanted| {
-        let mut fields = info.lines().filter_map(|line| line.split_once(':'));
-        fields.find_map(|(name, value)| (name.trim() == wanted).then_some(value.trim()))
-    };
+    let info = CpuInfo::from_read(info.as_bytes()).ok();
+    let field = |name| info.as_ref()?.get_field(0, name);
     if let Some((implementer, part)) = field("CPU implementer").zip(field("CPU part")) {
         return match (implementer, part) {
             ("0x46", "0x001") => ("Fujitsu ARM", "FUJITSU-A64FX"),
@@ -81,9 +81,9 @@ mod tests {
 
     #[test]
     fn processors_get_the_names_that_ucx_gives() {
-        let milan = "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 1\nmodel name\t: EPYC";
+        let milan = "processor : 0\nvendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 1\nmodel name\t: EPYC";
         assert_eq!(name_processor(milan), ("AMD", "Milan"));
-        let grace = "CPU implementer\t: 0x41\nCPU part\t: 0xd4f";
+        let grace = "processor : 0\nCPU implementer\t: 0x41\nCPU part\t: 0xd4f";
         assert_eq!(name_processor(grace), ("Nvidia", "Grace"));
         assert_eq!(name_processor(""), ("unknown", "unknown"));
     }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use procfs_core::process::MountInfo;
+use procfs_core::{FromRead, ProcessCGroups};
 use rustix::process::Resource;
 
 use super::rlimit;
@@ -27,6 +29,7 @@ pub fn usable() -> usize {
 
 fn cgroup_limit(read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
     let groups = read(Path::new("/proc/self/cgroup"))?;
+    let groups = ProcessCGroups::from_read(groups.as_bytes()).ok()?;
     let mounts = read(Path::new("/proc/self/mountinfo"))?;
     let files = mounts.lines().filter_map(|line| limit_files(line, &groups));
     // No limit is written as `max`, which is no number.
@@ -35,26 +38,22 @@ fn cgroup_limit(read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
 }
 
 /// The files with the limits of our cgroup and its ancestors, under one line of `mountinfo`.
-fn limit_files(mount: &str, groups: &str) -> Option<Vec<PathBuf>> {
-    let names_memory = |list: &str| list.split(',').any(|name| name == "memory");
-    let (place, filesystem) = mount.split_once(" - ")?;
-    let mut place = place.split(' ').skip(3).map(unescape);
-    let (root, mount_point) = (place.next()?, PathBuf::from(place.next()?));
-    let (version_1, file) = match filesystem.split(' ').collect::<Vec<_>>()[..] {
-        ["cgroup2", ..] => (false, "memory.max"),
-        ["cgroup", _, options] if names_memory(options) => (true, "memory.limit_in_bytes"),
+fn limit_files(mount: &str, groups: &ProcessCGroups) -> Option<Vec<PathBuf>> {
+    let mount = MountInfo::from_line(mount).ok()?;
+    let (version_1, file) = match mount.fs_type.as_str() {
+        "cgroup2" => (false, "memory.max"),
+        "cgroup" if mount.super_options.contains_key("memory") => (true, "memory.limit_in_bytes"),
         _ => return None,
     };
-    let group = groups.lines().find_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let ours = match version_1 {
-            true => names_memory(controllers),
-            false => controllers.is_empty(),
-        };
-        ours.then_some(Path::new(group))
+    let group = groups.into_iter().find(|group| match version_1 {
+        true => group.controllers.iter().any(|name| name == "memory"),
+        false => group.controllers.is_empty(),
     })?;
     // A container may have only its own part of the hierarchy mounted.
-    let below = group.strip_prefix(root).ok()?;
+    let below = Path::new(&group.pathname)
+        .strip_prefix(unescape(&mount.root))
+        .ok()?;
+    let mount_point = PathBuf::from(unescape(mount.mount_point.to_str()?));
     let files = below.ancestors().map(|it| mount_point.join(it).join(file));
     Some(files.collect())
 }

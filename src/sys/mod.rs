@@ -21,6 +21,7 @@ pub mod machine;
 pub(crate) mod mapping;
 pub(crate) mod memory_limit;
 pub(crate) mod process;
+mod procfs;
 pub(crate) mod random;
 pub(crate) mod reserve;
 pub(crate) mod rlimit;

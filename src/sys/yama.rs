@@ -7,9 +7,11 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use procfs_core::process::{Stat, Status};
 use rustix::process::{PTracer, Pid};
 
 use super::fork::PerProcess;
+use super::procfs;
 use super::sync::Mutex;
 
 /// The kernel's fixed number for the first PID namespace.
@@ -77,23 +79,18 @@ fn own_lineage() -> Option<Vec<i32>> {
     if !is_relational() {
         return None;
     }
-    let status = std::fs::read("/proc/self/status").ok()?;
     // It has one number for each namespace from that of `/proc` down to ours.
-    Some(lineage(field(&status, "NSpid:")?))
+    match procfs::read::<Status>("/proc/self/status")?.nspid?[..] {
+        [pid] => Some(lineage(pid)),
+        _ => None,
+    }
 }
 
 /// A process and its ancestors, as far as they can be seen.
 fn lineage(pid: i32) -> Vec<i32> {
-    let parent = |pid: &i32| field(&std::fs::read(format!("/proc/{pid}/status")).ok()?, "PPid:");
+    let parent = |pid: &i32| Some(procfs::read::<Stat>(&format!("/proc/{pid}/stat"))?.ppid);
     let all = std::iter::successors(Some(pid), parent);
     all.take_while(|&it| it > 0).take(MAX_DEPTH).collect()
-}
-
-/// The value of a line of a `status` file, if that is one number.
-fn field(status: &[u8], name: &str) -> Option<i32> {
-    let status = String::from_utf8_lossy(status);
-    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
-    value.trim().parse().ok()
 }
 
 #[cfg(test)]
@@ -115,6 +112,7 @@ mod tests {
     fn a_lineage_starts_with_the_process_and_its_parent() {
         let (own, parent) = (std::process::id(), std::os::unix::process::parent_id());
         assert_eq!(lineage(own as i32)[..2], [own as i32, parent as i32]);
-        assert_eq!(field(b"NSpid:\t90\t2\n", "NSpid:"), None);
+        let status: Status = procfs::read("/proc/self/status").unwrap();
+        assert_eq!(status.nspid.unwrap().last(), Some(&(own as i32)));
     }
 }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use procfs_core::FromRead;
+use procfs_core::net::InterfaceDeviceStatus;
+use procfs_core::process::{Limit, LimitValue, Limits};
 use rucx::settings::Settings;
 
 use super::Findings;
@@ -127,11 +130,13 @@ fn rdma(findings: &mut Findings, settings: &Settings) -> usize {
 
 /// From `/proc`, since `/sys` may show another network namespace.
 fn interfaces() -> Vec<String> {
-    let table = fs::read_to_string("/proc/net/dev").unwrap_or_default();
-    table
-        .lines()
-        .filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned()))
-        .collect()
+    let devices = InterfaceDeviceStatus::from_file("/proc/net/dev");
+    let mut names: Vec<_> = devices
+        .into_iter()
+        .flat_map(|it| it.0.into_keys())
+        .collect();
+    names.sort();
+    names
 }
 
 /// Each port's name, such as `mlx5_0:1`, and whether it is active.
@@ -154,13 +159,14 @@ fn rdma_ports() -> Vec<(String, bool)> {
 }
 
 pub fn limits(findings: &mut Findings) {
-    let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
-    // `None` is no limit.
-    let soft = |name: &str| -> Option<u64> {
-        let values = limits.lines().find_map(|line| line.strip_prefix(name))?;
-        values.split_whitespace().next()?.parse().ok()
+    let Ok(limits) = Limits::from_file("/proc/self/limits") else {
+        return;
     };
-    match soft("Max open files") {
+    let soft = |limit: Limit| match limit.soft_limit {
+        LimitValue::Value(value) => Some(value),
+        LimitValue::Unlimited => None,
+    };
+    match soft(limits.max_open_files) {
         Some(files) if files <= 1024 => findings.problem(
             Warning,
             "limits",
@@ -171,7 +177,7 @@ pub fn limits(findings: &mut Findings) {
         None => {}
     }
     if !rdma_ports().is_empty() {
-        match soft("Max locked memory") {
+        match soft(limits.max_locked_memory) {
             Some(bytes) => findings.problem(
                 Warning,
                 "limits",
