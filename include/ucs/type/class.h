@@ -81,29 +81,58 @@ void ucs_class_check_new_func_result(ucs_status_t status, void *obj);
 /** The root of all classes. */
 UCS_CLASS_DECLARE(void)
 
+/** How many classes an object of `cls` is made of. */
+static inline int ucs_class_depth_(const ucs_class_t *cls)
+{
+    return cls ? 1 + ucs_class_depth_(cls->superclass) : 0;
+}
+
+/** An object under construction, and how many of its classes are built. */
+struct ucs_class_work_ {
+    ucs_class_t *cls;
+    void *self;
+    int built;
+};
+
+/** Passes on a constructor's result, after tearing down what a failed one left. */
+static inline ucs_status_t ucs_class_finish_(const struct ucs_class_work_ *work,
+                                             ucs_status_t result)
+{
+    if (result != UCS_OK) {
+        ucs_class_call_cleanup_chain(work->cls, work->self, work->built);
+    }
+    return result;
+}
+
+/** Passes on the result of building the base of `cls`, and counts all of a base that is built. */
+static inline ucs_status_t ucs_class_count_base_(const ucs_class_t *cls, int *built,
+                                                 ucs_status_t result)
+{
+    *built = result == UCS_OK ? ucs_class_depth_(cls->superclass) : *built;
+    return result;
+}
+
 END_C_DECLS
+
+/** Calls the constructor of `type`, whose class is `cls`. */
+#define UCS_CLASS_RUN_(type, cls, object, built, ...) \
+    _UCS_CLASS_INIT_NAME(type)((type *)(object), cls, built __VA_OPT__(,) __VA_ARGS__)
 
 /** In a constructor: builds the base, and returns its error if that fails. */
 #define UCS_CLASS_CALL_SUPER_INIT(base, ...) \
-    { \
-        ucs_status_t ucs_base_status_ = _UCS_CLASS_INIT_NAME(base)( \
-            &self->super, _myclass->superclass, _init_count __VA_OPT__(,) __VA_ARGS__); \
-        if (ucs_base_status_ != UCS_OK) { \
-            return ucs_base_status_; \
-        } \
-        *_init_count += _myclass->superclass != &UCS_CLASS_NAME(void); \
+    for (ucs_status_t ucs_refusal_ = ucs_class_count_base_( \
+             _myclass, _init_count, \
+             UCS_CLASS_RUN_(base, _myclass->superclass, &self->super, _init_count, __VA_ARGS__)); \
+         ucs_refusal_ != UCS_OK;) { \
+        return ucs_refusal_; \
     }
 
 /** Builds an object in memory that the caller has, and gives a status. */
 #define UCS_CLASS_INIT(type, object, ...) \
     ({ \
-        int ucs_built_ = 1; \
-        ucs_status_t ucs_init_status_ = _UCS_CLASS_INIT_NAME(type)( \
-            (type *)(object), &UCS_CLASS_NAME(type), &ucs_built_ __VA_OPT__(,) __VA_ARGS__); \
-        if (ucs_init_status_ != UCS_OK) { \
-            ucs_class_call_cleanup_chain(&UCS_CLASS_NAME(type), object, ucs_built_); \
-        } \
-        ucs_init_status_; \
+        struct ucs_class_work_ ucs_work_ = {&UCS_CLASS_NAME(type), object, 1 /* the root */}; \
+        ucs_class_finish_(&ucs_work_, UCS_CLASS_RUN_(type, ucs_work_.cls, ucs_work_.self, \
+                                                     &ucs_work_.built, __VA_ARGS__)); \
     })
 
 /** Allocates and builds an object, and gives a status. `*object_p` is null on failure. */
