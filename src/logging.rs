@@ -80,6 +80,15 @@ static LEVEL: AtomicU8 = AtomicU8::new(Level::Warn as u8);
 /// Standard output while unset.
 static FILE: OnceBox<File> = OnceBox::new();
 
+/// Takes a message with its file, line and module, and says whether it has dealt with it.
+pub type Diversion = fn(Level, &str, u32, &str, fmt::Arguments<'_>) -> bool;
+static DIVERSION: OnceBox<Diversion> = OnceBox::new();
+
+/// Offers every later message to `diversion` first. The first one given stays for good.
+pub fn divert(diversion: Diversion) {
+    DIVERSION.get_or_init(|| Box::new(diversion));
+}
+
 /// Installs the logger from the environment. Later calls cost one load.
 pub fn init() {
     // Threads that race each do it. One that waited for another would wait for ever in a forked child.
@@ -237,7 +246,13 @@ impl log::Log for Logger {
             log::Level::Trace => Level::Trace,
         };
         let (file, line) = (record.file().unwrap_or(""), record.line().unwrap_or(0));
-        write(level, "UCX", file, line, *record.args());
+        let (module, message) = (record.module_path().unwrap_or(""), *record.args());
+        if !DIVERSION
+            .get()
+            .is_some_and(|take| take(level, file, line, module, message))
+        {
+            write(level, "UCX", file, line, message);
+        }
     }
 
     fn flush(&self) {}

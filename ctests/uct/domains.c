@@ -45,8 +45,28 @@ static void allocation_methods(void)
     EXPECT(!strcmp(uct_device_type_names[UCT_DEVICE_TYPE_SELF], "loopback"));
 }
 
+/* As ucx_perftest's modules call them. No header declares them, so their structs are words here. */
+ucs_status_t uct_md_query_v2(uct_md_h md, uint64_t *attr);
+ucs_status_t uct_md_mem_reg_v2(uct_md_h md, void *address, size_t length, const uint64_t *params,
+                               uct_mem_h *memh);
+
+static void second_interface(side_t *side)
+{
+    static char buffer[64];
+    uint64_t attr[68] = {UCS_BIT(2) | UCS_BIT(12), 77}, params[5] = {UCS_BIT(0), UCT_MD_MEM_ACCESS_ALL};
+    OK(uct_md_query_v2(side->md, attr));
+    EXPECT(attr[1] == 77 && attr[3] == side->md_attr.cap.flags);
+    EXPECT(attr[16] == side->md_attr.rkey_packed_size);
+    if (attr[3] & UCT_MD_FLAG_REG) {
+        uct_mem_h memh;
+        OK(uct_md_mem_reg_v2(side->md, buffer, sizeof(buffer), params, &memh));
+        OK(uct_md_mem_dereg(side->md, memh));
+    }
+}
+
 static void domain_does_what_it_says(side_t *side)
 {
+    second_interface(side);
     static char buffer[5000];
     uint64_t flags = side->md_attr.cap.flags;
     uct_mem_h memh;

@@ -99,6 +99,13 @@ typedef struct {
     struct ucs_global_opts_dist dist;
 } ucs_global_opts_t;
 
+/**
+ * Changes a process-wide setting, named without `UCX_`. Only `LOG_LEVEL` and `LOG_FILE` have an
+ * effect. Returns `UCS_ERR_NO_ELEM` if there is no such setting, and `UCS_ERR_INVALID_PARAM` for a
+ * bad value.
+ */
+ucs_status_t ucs_global_opts_set_value(const char *name, const char *value);
+
 /* end of generated part */
 
 extern ucs_global_opts_t ucs_global_opts;

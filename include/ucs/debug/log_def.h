@@ -23,6 +23,27 @@ typedef enum {
 } ucs_log_func_rc_t;
 
 /**
+ * Receives a message as a `printf` format and its arguments. It may run on any thread and inside
+ * any call, so it must not call into UCP or UCT.
+ */
+typedef ucs_log_func_rc_t (*ucs_log_func_t)(const char *file,
+                                                 unsigned int line,
+                                                 const char *function,
+                                                 ucs_log_level_t level,
+                                                 const ucs_log_component_config_t *comp_conf,
+                                                 const char *message,
+                                                 va_list ap);
+
+/**
+ * Gives every message, the library's too, to `handler` before the earlier handlers and the log.
+ * At most 32 can be pushed.
+ */
+void ucs_log_push_handler(ucs_log_func_t handler);
+
+/** Removes the handler that was pushed last. */
+void ucs_log_pop_handler(void);
+
+/**
  * Logs a message if its component's level and file filter admit it, one line for each of its
  * own. A null `comp_conf` means the library's. A fatal message aborts the process.
  */

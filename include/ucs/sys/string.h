@@ -41,6 +41,9 @@ const char *ucs_memunits_range_str(size_t range_start, size_t range_end, char *b
  */
 ucs_status_t ucs_str_to_memunits(const char *buf, void *dest);
 
+/** The index of `str` in a list that ends in null, or -1. */
+ssize_t ucs_string_find_in_list(const char *str, const char **string_list, int case_sensitive);
+
 /* end of generated part */
 
 /** Formats into `buf`, cutting off what does not fit. The result is always terminated. */

@@ -18,4 +18,7 @@ typedef enum {
 
 /* end of generated part */
 
+/** What each mode is called. */
+extern const char *ucs_thread_mode_names[];
+
 #endif

@@ -3,10 +3,13 @@
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::MaybeUninit;
 
+use super::status::ucs_status_t;
+use super::text;
 use super::types::{
     ucs_config_allow_list_t, ucs_config_names_array_t, ucs_log_component_config_t, ucs_log_level_t,
     ucs_ternary_auto_value_t,
 };
+use crate::settings::Config;
 
 /// Tuning of memory copies.
 #[cfg(target_arch = "x86_64")]
@@ -146,3 +149,27 @@ pub static mut ucs_global_opts: ucs_global_opts_t = {
         ..zero
     }
 };
+
+/// How the names of the process-wide settings start.
+const PROCESS_WIDE: &str = "ASYNC_ BUILTIN_MEMCPY_ DEBUG_SIGNO DISTANCE_ ERROR_ GDB_COMMAND \
+    HANDLE_ERRORS LOG_ MEMTRACK_ MEMTYPE_CACHE MODULE MPOOL_FIFO NT_ PLUGIN_PATH PROFILE_ \
+    RCACHE_CHECK_PFN RCACHE_STAT_ STATS_ TOPO_PRIO VFS_ WARN_UNUSED_ENV_VARS";
+
+/// Changes a process-wide setting, named without `UCX_`. Only `LOG_LEVEL` and `LOG_FILE` have an
+/// effect. Returns `UCS_ERR_NO_ELEM` if there is no such setting, and `UCS_ERR_INVALID_PARAM` for a
+/// bad value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_global_opts_set_value(
+    name: *const c_char,
+    value: *const c_char,
+) -> ucs_status_t {
+    // SAFETY: both are strings.
+    let (name, value) = unsafe { (text::text(name), text::text(value)) };
+    let mut config = Config::default();
+    if !PROCESS_WIDE.split(' ').any(|it| name.starts_with(it)) || config.value(&name).is_none() {
+        return ucs_status_t::UCS_ERR_NO_ELEM;
+    }
+    let result = config.modify(&name, &value);
+    super::log::init();
+    result.into()
+}

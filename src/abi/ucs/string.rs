@@ -123,6 +123,22 @@ pub unsafe extern "C" fn ucs_str_to_memunits(
     ucs_status_t::UCS_OK
 }
 
+/// The index of `str` in a list that ends in null, or -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_string_find_in_list(
+    str: *const c_char,
+    string_list: *mut *const c_char,
+    case_sensitive: c_int,
+) -> isize {
+    // SAFETY: they are a string, and a list of strings that ends in null.
+    let (wanted, names) = unsafe { (text::text(str), text::names(string_list)) };
+    let index = names.iter().position(|name| match case_sensitive {
+        0 => name.eq_ignore_ascii_case(&wanted),
+        _ => *name == wanted,
+    });
+    index.map_or(-1, |index| index as isize)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,6 +19,7 @@ macro_rules! jump {
 
 macro_rules! export {
     ($($name:ident => $body:ident,)*) => {$(
+        #[allow(clashing_extern_declarations, reason = "only the address is used")]
         unsafe extern "C" {
             fn $body();
         }

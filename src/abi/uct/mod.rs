@@ -15,6 +15,7 @@ pub mod memory;
 mod refused;
 mod stream;
 pub mod types;
+mod v2;
 pub mod worker;
 
 use std::ffi::{c_char, c_void};
