@@ -6,8 +6,10 @@ CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 STAGE ?= $(abspath $(TARGET_DIR)/prefix)
 
+VERSION := $(shell sed -n '/^version = / { s/.*"\(.*\)"/\1/p; q; }' Cargo.toml)
+
 # Where cargo puts this profile's output.
-OUT := $(TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+OUT := $(TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)$(patsubst dev,debug,$(PROFILE))
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:

@@ -56,6 +56,7 @@ define install_tree
 	@$(foreach program,$(PROGRAMS),install -C -D -t "$1/bin" $(OUT)/$(program) &&) true
 	@install -C -D -m 644 -t "$1/lib/pkgconfig" packaging/pkgconfig/*.pc
 	@install -C -D -m 644 -t "$1/lib/cmake/ucx" cmake/*.cmake
+	@install -C -D -m 644 packaging/modulefile "$1/share/modulefiles/rucx/$(VERSION)"
 	@install -C -D -m 644 -t "$1/share/doc/rucx" LICENSE
 	@$(foreach dir,$(sort $(dir $(shell find include -name '*.h'))), \
 	    install -C -D -m 644 -t "$1/$(dir)" $(dir)*.h &&) true

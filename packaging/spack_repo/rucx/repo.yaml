@@ -1,0 +1,3 @@
+repo:
+  namespace: rucx
+  api: v2.0
