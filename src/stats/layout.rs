@@ -8,7 +8,7 @@ use super::{Protocol, Transport};
 /// How the name of a block's file starts.
 pub const FILE_NAME: &str = "rucx-stats";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"rucxstat");
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Marks a lane's byte, whose lower bits are the transport's number plus one.
 pub const CONNECTED: u8 = 0x80;
@@ -34,6 +34,11 @@ pub struct Header {
     pub rows_missed: AtomicU64,
     /// The identity in the worker's address, by which peers' rows name it.
     pub uid: AtomicU64,
+    /// Zero, or the process's rank in its job plus one.
+    pub rank: AtomicU32,
+    pub host: [AtomicU8; 64],
+    /// The first devices that lanes have used: the transport's number plus one, and then the name.
+    pub devices: [[AtomicU8; 32]; 10],
 }
 
 #[repr(C, align(64))]
@@ -49,7 +54,7 @@ pub struct Row {
     pub peer: [AtomicU8; 44],
 }
 
-const _: () = assert!(size_of::<Header>() == 640 && size_of::<Row>() == 64);
+const _: () = assert!(size_of::<Header>() == 1024 && size_of::<Row>() == 64);
 
 /// Where the row with this index starts.
 pub const fn row_offset(index: usize) -> usize {

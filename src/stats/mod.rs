@@ -11,7 +11,7 @@ pub mod reader;
 mod tests;
 mod writer;
 
-pub use writer::Stats;
+pub use writer::{Stats, rank};
 
 /// Names a directory in which each worker leaves its block for `rucx run --report`.
 pub const REPORT_DIR_VARIABLE: &str = "RUCX_REPORT_DIR";

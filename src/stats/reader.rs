@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::{fmt, io};
 
 use super::layout::{CONNECTED, FILE_NAME, MAGIC, Row, VERSION};
 use super::{Activity, Lane, Protocol, State, Transport, Wait, memory};
@@ -32,9 +32,13 @@ impl std::iter::Sum for Traffic {
 pub struct Worker {
     /// The same in every copy of one worker's block.
     pub id: (u64, u64),
+    pub host: String,
     pub pid: u32,
+    pub rank: Option<u32>,
     pub name: String,
     pub uid: u64,
+    /// Those that its lanes have used.
+    pub devices: Vec<Device>,
     /// By transport, then protocol.
     pub sent: [[Traffic; Protocol::ALL.len()]; Transport::ALL.len()],
     pub bytes_received: [u64; Transport::ALL.len()],
@@ -46,6 +50,18 @@ pub struct Worker {
     pub endpoints: Vec<Endpoint>,
     /// Endpoints that were used and found no free row.
     pub endpoints_unlisted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub transport: Transport,
+    pub name: String,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.transport.name(), self.name)
+    }
 }
 
 /// An endpoint at one moment.
@@ -129,7 +145,10 @@ fn read(path: &Path) -> io::Result<Worker> {
     };
     Ok(Worker {
         id: (metadata.dev(), metadata.ino()),
+        host: text(&header.host),
         pid: header.pid.load(Relaxed),
+        rank: header.rank.load(Relaxed).checked_sub(1),
+        devices: header.devices.iter().filter_map(device).collect(),
         name: text(&header.name),
         uid: get(&header.uid),
         sent: header.sent.map(|by_protocol| by_protocol.map(traffic)),
@@ -145,6 +164,14 @@ fn read(path: &Path) -> io::Result<Worker> {
             .filter_map(|(index, row)| endpoint(index, row))
             .collect(),
         endpoints_unlisted: get(&header.rows_missed),
+    })
+}
+
+fn device([transport, name @ ..]: &[AtomicU8; 32]) -> Option<Device> {
+    let number = transport.load(Relaxed).checked_sub(1)?;
+    Some(Device {
+        transport: *Transport::ALL.get(usize::from(number))?,
+        name: text(name),
     })
 }
 

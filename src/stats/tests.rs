@@ -56,6 +56,9 @@ fn a_report_outlives_its_worker_and_skips_other_files() {
     stats.sent(Transport::Tcp, Protocol::Put, 5 << 30);
     stats.sent(Transport::Tcp, Protocol::Put, 1);
     stats.received(Transport::Shm, 9);
+    for name in ["eth10", "eth1", "eth10", "eth100"] {
+        stats.device_used(Transport::Tcp, name);
+    }
     assert!(live("done").is_some());
     drop(stats);
 
@@ -72,6 +75,8 @@ fn a_report_outlives_its_worker_and_skips_other_files() {
         }
     );
     assert_eq!(worker.bytes_received, [0, 9, 0, 0]);
+    let devices: Vec<_> = worker.devices.iter().map(ToString::to_string).collect();
+    assert_eq!(devices, ["tcp/eth10", "tcp/eth1", "tcp/eth100"]);
 }
 
 #[test]

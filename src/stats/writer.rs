@@ -8,6 +8,22 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use super::layout::{CONNECTED, MAGIC, Row, VERSION};
 use super::memory::Block;
 use super::{Activity, Lane, Protocol, REPORT_DIR_VARIABLE, State, Transport};
+use crate::sys::log_output::host_name;
+
+/// Where launchers put a process's rank. Slurm's is last, since `mpirun` may run inside its job.
+const RANK_VARIABLES: [&str; 5] = [
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "RANK",
+    "SLURM_PROCID",
+];
+
+/// This process's number in its job, if a launcher gave it one.
+pub fn rank() -> Option<u32> {
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    RANK_VARIABLES.into_iter().find_map(number)
+}
 
 /// One worker's counters. The worker's own exclusion keeps two threads from updating them at once.
 pub struct Stats(Block);
@@ -37,6 +53,9 @@ impl Stats {
         header.version.store(VERSION, Relaxed);
         header.pid.store(std::process::id(), Relaxed);
         store_bytes(&header.name, worker_name.bytes());
+        store_bytes(&header.host, host_name().bytes());
+        let rank = rank().map_or(0, |rank| rank.wrapping_add(1));
+        header.rank.store(rank, Relaxed);
         // Publishes the fields above to a reader that finds the magic.
         header.magic.store(MAGIC, Release);
         Self(block)
@@ -63,6 +82,18 @@ impl Stats {
     /// Counts a lane that became connected.
     pub fn lane_connected(&self) {
         add(&self.0.header().lanes_connected, 1);
+    }
+
+    /// Notes that a lane has a connection on this device.
+    pub fn device_used(&self, transport: Transport, name: &str) {
+        let entry = || [transport as u8 + 1].into_iter().chain(name.bytes());
+        let is_free_or_same = |slot: &&[AtomicU8; 32]| {
+            let mut bytes = slot.iter().zip(entry().chain([0]));
+            slot[0].load(Relaxed) == 0 || bytes.all(|(place, byte)| place.load(Relaxed) == byte)
+        };
+        if let Some(slot) = self.0.header().devices.iter().find(is_free_or_same) {
+            store_bytes(slot, entry());
+        }
     }
 
     /// Counts a lane or an endpoint that failed.

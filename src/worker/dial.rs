@@ -150,6 +150,7 @@ impl<N: Network> Worker<N> {
     ) -> bool {
         let lane = self.peers[id].lane_mut(number).expect("its caller has it");
         conn.bind(Source::Lane(id, number).token());
+        self.stats.device_used(conn.kind(), &conn.device());
         if lane.is_resumable() {
             conn.set_patience(self.limits.keepalive / 4);
         }
