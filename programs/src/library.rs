@@ -1,39 +1,40 @@
-//! The installed library, called through its C interface so that the report is of what programs get.
+//! The installed library, called through its C interface so that a command sees what programs get.
 
 use std::ffi::{CStr, c_char};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rucx::abi::ucs::status::ucs_status_t;
 use rucx::error::Error;
 
 pub struct Library {
     pub path: PathBuf,
-    pub handle: libloading::Library,
+    /// It stays loaded for good.
+    pub handle: ManuallyDrop<libloading::Library>,
 }
 
 /// Calls one of the library's functions. The arguments must have the types that it declares, and
 /// the call must be in an `unsafe` block.
+#[macro_export]
 macro_rules! call {
     ($library:expr, $name:ident($($argument:expr),*) $(-> $result:ty)?) => {
-        $library.handle.get::<unsafe extern "C" fn($(call!(@type $argument)),*) $(-> $result)?>(
+        $library.handle.get::<unsafe extern "C" fn($($crate::call!(@type $argument)),*) $(-> $result)?>(
             stringify!($name).as_bytes(),
         )?($($argument),*)
     };
     (@type $argument:expr) => { _ };
 }
-pub(crate) use call;
 
 /// As `call`, for a function that returns a status. Gives a `Result`.
+#[macro_export]
 macro_rules! attempt {
     ($library:expr, $name:ident($($argument:expr),*)) => {
         $crate::library::check(
             stringify!($name),
-            call!($library, $name($($argument),*) -> rucx::abi::ucs::status::ucs_status_t),
+            $crate::call!($library, $name($($argument),*) -> i8),
         )
     };
 }
-pub(crate) use attempt;
 
 impl Library {
     pub fn open() -> Result<Self> {
@@ -42,16 +43,22 @@ impl Library {
         let path = prefix.join("lib/librucx.so.0");
         // SAFETY: the library runs nothing when it is loaded.
         let handle = unsafe { libloading::Library::new(&path) }.context(
-            "cannot load the library; run the ucx_info that `make install` put in PREFIX/bin",
+            "cannot load the library; run the program that `make install` put in PREFIX/bin",
         )?;
+        let handle = ManuallyDrop::new(handle);
         Ok(Self { path, handle })
     }
 }
 
-pub fn check(function: &str, status: ucs_status_t) -> Result<()> {
-    match Error::from_code(status as i8) {
-        Some(error) => bail!("{function} failed: {error}"),
-        None => Ok(()),
+/// The result that a `ucs_status_t` stands for.
+#[inline]
+pub fn check(what: &str, status: i8) -> Result<()> {
+    match status {
+        0.. => Ok(()),
+        _ => bail!(
+            "{what} failed: {}",
+            Error::from_code(status).unwrap_or(Error::Io)
+        ),
     }
 }
 

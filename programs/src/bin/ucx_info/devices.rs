@@ -8,8 +8,8 @@ use std::ptr::{null, null_mut};
 use anyhow::{Result, ensure};
 use rucx::abi::ucs::types::ucs_thread_mode_t;
 use rucx::abi::uct::types::*;
-
-use crate::library::{Library, attempt, call, name};
+use rucx_programs::library::{Library, name};
+use rucx_programs::{attempt, call};
 
 /// Asks the library for the settings of the environment.
 const NO_CONFIG: *const c_void = null();

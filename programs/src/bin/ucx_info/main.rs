@@ -1,7 +1,6 @@
 //! `ucx_info`: what the installed library is and can do, in the line shapes that scripts grep.
 
 mod devices;
-mod library;
 mod system;
 mod ucp;
 
@@ -9,8 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgGroup, ArgMatches, Command, arg, value_parser};
-
-use library::Library;
+use rucx_programs::library::Library;
 
 fn command_line() -> Command {
     let count = || value_parser!(usize);

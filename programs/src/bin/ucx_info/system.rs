@@ -3,8 +3,7 @@
 use std::env::consts::ARCH;
 
 use rucx::abi::ucp::types::{UCP_API_MAJOR, UCP_API_MINOR};
-
-use crate::library::Library;
+use rucx_programs::library::Library;
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 

@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use clap::ArgMatches;
 use rucx::abi::ucp::types::*;
 use rucx::abi::ucs::types::ucs_config_print_flags_t::*;
-
-use crate::library::{Library, attempt, call, capture};
+use rucx_programs::library::{Library, capture};
+use rucx_programs::{attempt, call};
 
 #[derive(Clone, Copy, Default)]
 pub struct Features {
@@ -89,8 +89,9 @@ pub fn print_config(
     Ok(())
 }
 
-/// The value of `UCX_TLS` that leaves what both the user's settings and the arguments allow.
-fn transports(arguments: &ArgMatches, is_remote: bool) -> Result<CString> {
+/// The value of `UCX_TLS` that leaves what both the user's settings and the arguments allow, if
+/// the arguments take anything away.
+fn transports(arguments: &ArgMatches, is_remote: bool) -> Result<Option<CString>> {
     let kinds: Vec<_> = arguments
         .get_many::<String>("kinds")
         .into_iter()
@@ -113,15 +114,18 @@ fn transports(arguments: &ArgMatches, is_remote: bool) -> Result<CString> {
         ("tcp", "net", allowed.tcp),
         ("rc_verbs", "net", allowed.verbs),
     ];
-    let chosen = known
+    let excluded = known
         .into_iter()
-        .filter(|&(_, kind, allowed)| allowed && wants(kind) && (kind == "net" || !is_remote));
-    let names: Vec<_> = chosen.map(|(name, ..)| name).collect();
+        .filter(|&(_, kind, allowed)| !(allowed && wants(kind) && (kind == "net" || !is_remote)));
+    let names: Vec<_> = excluded.map(|(name, ..)| name).collect();
     ensure!(
-        !names.is_empty(),
+        names.len() < known.len(),
         "UCX_TLS, -D and -P together leave no transport"
     );
-    Ok(CString::new(names.join(","))?)
+    // Naming the transports to keep would draw a warning for each that this host lacks.
+    let narrows = names.len() > known.iter().filter(|it| !it.2).count();
+    let value = narrows.then(|| CString::new(format!("^{}", names.join(","))));
+    Ok(value.transpose()?)
 }
 
 /// What making an object costs, from `start` to `report`.
@@ -186,10 +190,12 @@ fn new_context(
             estimated_num_ppn: count("neighbours"),
             ..zeroed()
         };
-        attempt!(
-            library,
-            ucp_config_modify(config, c"TLS".as_ptr(), transports.as_ptr())
-        )?;
+        if let Some(transports) = transports {
+            attempt!(
+                library,
+                ucp_config_modify(config, c"TLS".as_ptr(), transports.as_ptr())
+            )?;
+        }
         let cost = Cost::start();
         attempt!(
             library,
