@@ -34,6 +34,25 @@ CASE(unknown_transport, SOLO | ONCE, "an unknown transport draws a warning that 
     EXPECT(strstr(log, "pigeon") && !strstr(log, "owl"));
 }
 
+CASE(absent_transport, SOLO | ONCE, "a named transport or device that the host lacks draws a warning")
+{
+    capture_output();
+    setenv("UCX_TLS", "rc,tcp,sm,ud:aux", 1);
+    setenv("UCX_NET_DEVICES", "lo,nowhere0", 1);
+    start_worker();
+    const char *log = captured_output();
+    EXPECT((strstr(log, "\"rc\"") || strstr(log, "'rc'")) && strstr(log, "nowhere0"));
+    EXPECT(!strstr(log, "\"tcp\"") && !strstr(log, "\"sm\"") && !strstr(log, "aux"));
+}
+
+CASE(excluded_transport, SOLO | ONCE, "excluding a transport that the host lacks draws none")
+{
+    capture_output();
+    setenv("UCX_TLS", "^rc,cuda", 1);
+    start_worker();
+    EXPECT(!*captured_output());
+}
+
 CASE(bare_contexts, SOLO | ONCE,
      "contexts need no feature, get names of their own, and warn of a newer interface")
 {

@@ -27,6 +27,8 @@ use crate::logging::Level;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub transports: Transports,
+    /// The words of `UCX_TLS` that ask for a transport.
+    pub named_transports: Vec<String>,
     pub net_devices: DeviceFilter,
     /// Between processes of one host.
     pub rndv_thresh_intra: Threshold,
@@ -88,6 +90,7 @@ impl Default for Settings {
         // Placeholders: the table alone holds the defaults.
         let mut settings = Self {
             transports: Transports::NONE,
+            named_transports: Vec::new(),
             net_devices: DeviceFilter::default(),
             rndv_thresh_intra: Threshold::Auto,
             rndv_thresh_inter: Threshold::Auto,

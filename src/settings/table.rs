@@ -53,7 +53,7 @@ pub static TABLE: &[Setting] = &[
         accepts: "all, or a list of self, shm (posix, sysv, cma), tcp, ib (rc, rc_verbs) and \
                   UCX's other transport names; a leading ^ excludes the list",
         syntax: Syntax::Transports,
-        apply: |s, v| Transports::parse(v).map(|v| s.transports = v),
+        apply: |s, v| Transports::parse(v).map(|v| (s.transports, s.named_transports) = v),
     },
     Setting {
         names: &["NET_DEVICES"],
@@ -271,7 +271,7 @@ pub static TABLE: &[Setting] = &[
     Setting {
         names: &["WARN_INVALID_CONFIG"],
         default: "y",
-        help: "Whether an unknown transport or device, or a value that is taken in part, draws a warning.",
+        help: "Whether a named transport or device that is absent, or a value that is taken in part, draws a warning.",
         accepts: "y or n",
         syntax: Syntax::Exact,
         apply: |s, v| boolean(v).map(|v| s.warn_invalid_config = v),

@@ -1,5 +1,6 @@
 //! `UCX_TLS`: which of our transports each of UCX's names stands for.
 
+use super::Settings;
 use super::parse::{self, AllowList};
 
 /// The transports that may be used.
@@ -47,17 +48,19 @@ impl Transports {
         parse::is(name, "all") || bits(name, false).is_some()
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    /// The transports that a value allows, and the names that it asks for.
+    pub(super) fn parse(text: &str) -> Option<(Self, Vec<String>)> {
         let union = |names: &[String], excluding| {
             names
                 .iter()
                 .try_fold(Set::empty(), |all, name| Some(all | bits(name, excluding)?))
         };
-        Some(Self::from_bits(match parse::allow_list(text) {
-            AllowList::All => Set::all(),
-            AllowList::Only(names) => union(&names, false)?,
-            AllowList::Except(names) => !union(&names, true)?,
-        }))
+        let (bits, named) = match parse::allow_list(text) {
+            AllowList::All => (Set::all(), Vec::new()),
+            AllowList::Only(names) => (union(&names, false)?, names),
+            AllowList::Except(names) => (!union(&names, true)?, Vec::new()),
+        };
+        Some((Self::from_bits(bits), named))
     }
 
     const fn from_bits(bits: Set) -> Self {
@@ -74,13 +77,38 @@ impl Transports {
 
 impl Default for Transports {
     fn default() -> Self {
-        super::Settings::default().transports
+        Settings::default().transports
     }
 }
 
+impl Settings {
+    /// Warns of each name in `UCX_TLS` that stands for none of the transports in use.
+    pub fn warn_of_absent(&self, in_use: impl IntoIterator<Item = &'static str>) {
+        let mut in_use: Vec<_> = in_use.into_iter().collect();
+        in_use.dedup();
+        let is_met = |name: &str| {
+            let wanted = bits(name, false).unwrap_or(Set::empty());
+            let serves = |it: &&str| {
+                it.starts_with(name) || bits(it, false).is_some_and(|it| it.intersects(wanted))
+            };
+            name.ends_with(":aux") || in_use.iter().any(serves)
+        };
+        for name in &self.named_transports {
+            if self.warn_invalid_config && !is_met(&plain(name)) {
+                let in_use = in_use.join(", ");
+                log::warn!("UCX_TLS names {name:?}, which is not available here; using {in_use}");
+            }
+        }
+    }
+}
+
+/// A backslash says that the name is no alias; no name here is both.
+fn plain(name: &str) -> String {
+    name.trim_start_matches('\\').to_ascii_lowercase()
+}
+
 fn bits(name: &str, excluding: bool) -> Option<Set> {
-    // A backslash says that the name is no alias; no name here is both.
-    let name = name.trim_start_matches('\\').to_ascii_lowercase();
+    let name = plain(name);
     // `:aux` is about connection setup alone, for which every transport here serves itself.
     if let Some(name) = name.strip_suffix(":aux") {
         return bits(name, excluding).map(|_| Set::empty());

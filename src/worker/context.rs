@@ -19,8 +19,10 @@ pub struct Context {
 
 impl Context {
     pub fn new(settings: Settings) -> Result<Self> {
+        let devices = Devices::discover(settings)?;
+        (devices.settings).warn_of_absent(devices.resources().iter().map(|it| it.transport));
         Ok(Self {
-            devices: Arc::new(Devices::discover(settings)?),
+            devices: Arc::new(devices),
             regions: Arc::default(),
         })
     }
