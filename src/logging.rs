@@ -146,7 +146,7 @@ pub(crate) fn set_file(name: &str) {
 }
 
 /// Fills in `%p` (process id) and `%h` (host name).
-fn expand(template: &str) -> String {
+pub fn expand(template: &str) -> String {
     template
         .replace("%p", &std::process::id().to_string())
         .replace("%h", &log_output::host_name())

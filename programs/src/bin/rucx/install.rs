@@ -40,6 +40,11 @@ impl Install {
         self.lib.join(CORE)
     }
 
+    /// The `rucx` program.
+    pub fn program(&self) -> PathBuf {
+        self.lib.with_file_name("bin").join("rucx")
+    }
+
     /// The loader's variables, with the user's own entries kept in front of ours.
     pub fn variables(&self, audit: bool) -> Result<Vec<(&'static str, OsString)>> {
         let has = |byte| self.lib.as_os_str().as_bytes().contains(&byte);

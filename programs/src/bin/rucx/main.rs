@@ -2,8 +2,10 @@
 
 mod doctor;
 mod install;
+mod launcher;
 mod mpi;
 mod report;
+mod report_file;
 mod run;
 mod text;
 mod top;
@@ -17,8 +19,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgMatches, Command, ValueHint, arg, value_parser};
 use clap_complete::Shell;
+use rucx::logging::Escaped;
 
+use doctor::Peer;
 use install::Install;
+use report::Report;
 
 fn command_line() -> Command {
     let no_audit = arg!(--"no-audit" "Only preload; wheels that bundle UCX then keep their own");
@@ -30,7 +35,7 @@ fn command_line() -> Command {
         )
         .arg(arg!(--report "At the end, print what this host's processes sent"))
         .arg(
-            arg!(--"report-json" <FILE> "Write that report as JSON")
+            arg!(--"report-json" <FILE> "Write that report as JSON; %h is the host, and %p the process")
                 .value_parser(value_parser!(PathBuf)),
         )
         .arg(&no_audit)
@@ -44,9 +49,28 @@ fn command_line() -> Command {
         .about("Print the variables that `run` sets, as shell commands")
         .after_help("Example:\n  eval \"$(rucx env)\"")
         .arg(no_audit);
+    let report = Command::new("report")
+        .about("Sum the reports that the ranks of a job wrote")
+        .after_help(
+            "Example:\n  rucx run mpirun rucx run --report-json job.%h.%p.json ./app\n  \
+             rucx report job.*.json",
+        )
+        .arg(arg!(--json "Print the sum as JSON"))
+        .arg(arg!(<FILE>... "Files of --report-json").value_parser(value_parser!(PathBuf)));
     let doctor = Command::new("doctor")
         .about("Try this host's transports and settings, and say how to mend them")
         .after_help("The exit status is 0 if the library is usable, and 1 if not.")
+        .arg(arg!(--listen "Wait for one `rucx doctor --peer`, and try every path with it"))
+        .arg(
+            arg!(--peer <HOST> "Try every path to a `rucx doctor --listen` on that host")
+                .conflicts_with("listen")
+                .value_hint(ValueHint::Hostname),
+        )
+        .arg(
+            arg!(--port <PORT> "The TCP port on which the two meet")
+                .value_parser(value_parser!(u16).range(1..))
+                .default_value("13338"),
+        )
         .arg(
             arg!([PROGRAM] "Also check which UCX this program or library loads, and its imports")
                 .value_parser(value_parser!(PathBuf))
@@ -70,7 +94,7 @@ fn command_line() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([run, env, doctor, top, completions])
+        .subcommands([run, env, report, doctor, top, completions])
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -92,12 +116,30 @@ fn dispatch(name: &str, options: &ArgMatches) -> Result<ExitCode> {
             });
         }
         "env" => {
-            for (name, value) in Install::find()?.variables(!options.get_flag("no-audit"))? {
+            let (install, audit) = (Install::find()?, !options.get_flag("no-audit"));
+            let agents = launcher::open_mpi_agents(&install, audit);
+            let variables = install.variables(audit)?.into_iter();
+            for (name, value) in variables.chain(agents.into_iter().flatten()) {
                 let value = value.to_string_lossy();
                 writeln!(io::stdout(), "export {name}={}", shlex::try_quote(&value)?)?;
             }
         }
-        "doctor" => return doctor::run(options.get_one::<PathBuf>("PROGRAM").map(|p| p.as_path())),
+        "report" => {
+            let files = options.get_many("FILE").into_iter().flatten();
+            let sum = Report::of_files(files.map(PathBuf::as_path))?;
+            match options.get_flag("json") {
+                true => writeln!(io::stdout(), "{}", sum.to_json())?,
+                false => write!(io::stdout(), "{sum}")?,
+            }
+        }
+        "doctor" => {
+            let port = *options.get_one("port").expect("it has a default");
+            let peer = match options.get_one::<String>("peer") {
+                Some(host) => Some(Peer::At(host, port)),
+                None => options.get_flag("listen").then_some(Peer::Calls(port)),
+            };
+            return doctor::run(options.get_one("PROGRAM").map(PathBuf::as_path), peer);
+        }
         "top" => top::run(&top::Options {
             once: options.get_flag("once"),
             json: options.get_flag("json"),
@@ -129,7 +171,7 @@ fn main() -> ExitCode {
         // A reader such as `head` has seen enough.
         let kind = error.downcast_ref().map(io::Error::kind);
         if kind != Some(io::ErrorKind::BrokenPipe) {
-            eprintln!("rucx: {error:#}");
+            eprintln!("rucx: {}", Escaped(&format!("{error:#}")));
         }
         ExitCode::from(if name == "run" { run::OWN_FAILURE } else { 1 })
     })

@@ -1,11 +1,13 @@
-//! The totals of a job's workers.
+//! The totals of a job's workers, as a table and as JSON.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fmt, fs};
 
-use rucx::stats::reader::{Traffic, Worker};
+use anyhow::{Context, Result, ensure};
+use rucx::stats::reader::Worker;
 use rucx::stats::{Protocol, Transport};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use crate::mpi::Mpi;
 use crate::text::{size, table};
@@ -15,132 +17,210 @@ pub const JSON_VERSION: u32 = 1;
 
 /// An MPI that goes round UCX may still greet its peers through it.
 const GREETINGS: u64 = 4096;
+/// A job with more processes lists them only in its JSON.
+const MAX_LISTED: usize = 32;
 
+/// docs/switching.md describes each field. A new one needs a default, for the files that lack it.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
-    pub workers: Vec<Worker>,
-    /// The MPI that launched the job, if known.
-    pub mpi: Option<Mpi>,
+    version: u32,
+    library_version: String,
+    processes: u64,
+    workers: u64,
+    bytes_sent: u64,
+    messages_sent: u64,
+    bytes_received: u64,
+    sent: Vec<Sent>,
+    endpoints: u64,
+    lanes_connected: u64,
+    errors: u64,
+    #[serde(default)]
+    by_process: Vec<Process>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sent {
+    transport: String,
+    protocol: String,
+    messages: u64,
+    bytes: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Process {
+    host: String,
+    pid: u32,
+    rank: Option<u32>,
+    /// Such as `tcp/eth0`.
+    devices: Vec<String>,
+    bytes_sent: u64,
+    bytes_received: u64,
+}
+
+/// Counters come from other processes, so they may hold anything.
+fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
 }
 
 impl Report {
-    fn sum(&self, counter: impl Fn(&Worker) -> u64) -> u64 {
-        self.workers
-            .iter()
-            .map(counter)
-            .fold(0, u64::saturating_add)
+    fn empty() -> Self {
+        Self {
+            version: JSON_VERSION,
+            library_version: env!("CARGO_PKG_VERSION").into(),
+            ..Self::default()
+        }
     }
 
-    fn processes(&self) -> usize {
-        self.workers
-            .iter()
-            .map(|worker| worker.pid)
-            .collect::<BTreeSet<_>>()
-            .len()
+    pub fn of_workers(workers: &[Worker]) -> Self {
+        let mut report = Self::empty();
+        let mut processes = BTreeMap::<_, Process>::new();
+        for worker in workers {
+            let process = processes.entry((&worker.host, worker.pid)).or_default();
+            (process.host, process.pid) = (worker.host.clone(), worker.pid);
+            process.rank = worker.rank;
+            process
+                .devices
+                .extend(worker.devices.iter().map(ToString::to_string));
+            process.devices.sort();
+            process.devices.dedup();
+            for transport in Transport::ALL {
+                for protocol in Protocol::ALL {
+                    let traffic = worker.sent[transport as usize][protocol as usize];
+                    add(&mut process.bytes_sent, traffic.bytes);
+                    add(&mut report.bytes_sent, traffic.bytes);
+                    add(&mut report.messages_sent, traffic.messages);
+                    report.add_row(Sent {
+                        transport: transport.name().into(),
+                        protocol: protocol.name().into(),
+                        messages: traffic.messages,
+                        bytes: traffic.bytes,
+                    });
+                }
+                let received = worker.bytes_received[transport as usize];
+                add(&mut process.bytes_received, received);
+                add(&mut report.bytes_received, received);
+            }
+            add(&mut report.endpoints, worker.endpoints_created);
+            add(&mut report.lanes_connected, worker.lanes_connected);
+            add(&mut report.errors, worker.errors);
+        }
+        report.sent.retain(|it| it.messages > 0 || it.bytes > 0);
+        (report.workers, report.processes) = (workers.len() as u64, processes.len() as u64);
+        report.list(processes.into_values());
+        report
     }
 
-    /// Each transport and protocol that carried anything.
-    fn traffic(&self) -> impl Iterator<Item = (Transport, Protocol, Traffic)> {
-        let pairs = Transport::ALL
-            .into_iter()
-            .flat_map(|t| Protocol::ALL.map(|p| (t, p)));
-        let sum = |(t, p)| {
-            (
-                t,
-                p,
-                self.workers
-                    .iter()
-                    .map(|w| w.sent[t as usize][p as usize])
-                    .sum(),
-            )
-        };
-        pairs
-            .map(sum)
-            .filter(|(.., traffic): &(_, _, Traffic)| *traffic != Traffic::default())
+    /// The sum of the reports in JSON files.
+    pub fn of_files<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<Self> {
+        let mut sum = Self::empty();
+        for path in paths {
+            let it = Self::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            add(&mut sum.processes, it.processes);
+            add(&mut sum.workers, it.workers);
+            add(&mut sum.bytes_sent, it.bytes_sent);
+            add(&mut sum.messages_sent, it.messages_sent);
+            add(&mut sum.bytes_received, it.bytes_received);
+            add(&mut sum.endpoints, it.endpoints);
+            add(&mut sum.lanes_connected, it.lanes_connected);
+            add(&mut sum.errors, it.errors);
+            it.sent.into_iter().for_each(|row| sum.add_row(row));
+            sum.list(it.by_process);
+        }
+        Ok(sum)
     }
 
-    fn total(&self) -> Traffic {
-        self.traffic().map(|(.., traffic)| traffic).sum()
+    fn read(path: &Path) -> Result<Self> {
+        let text = fs::read_to_string(path)?;
+        ensure!(
+            !text.is_empty(),
+            "it is empty, so its `rucx run` is still running or was killed"
+        );
+        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        ensure!(
+            json["version"] == JSON_VERSION,
+            "it is not a report of version {JSON_VERSION}"
+        );
+        Ok(serde_json::from_value(json)?)
     }
 
-    pub fn to_json(&self) -> Value {
-        let sent = self.traffic().map(|(transport, protocol, traffic)| {
-            json!({
-                "transport": transport.name(),
-                "protocol": protocol.name(),
-                "messages": traffic.messages,
-                "bytes": traffic.bytes,
-            })
-        });
-        json!({
-            "version": JSON_VERSION,
-            "library_version": env!("CARGO_PKG_VERSION"),
-            "processes": self.processes(),
-            "workers": self.workers.len(),
-            "bytes_sent": self.total().bytes,
-            "messages_sent": self.total().messages,
-            "bytes_received": self.sum(|w| w.bytes_received.into_iter().fold(0, u64::saturating_add)),
-            "sent": sent.collect::<Vec<_>>(),
-            "endpoints": self.sum(|w| w.endpoints_created),
-            "lanes_connected": self.sum(|w| w.lanes_connected),
-            "errors": self.sum(|w| w.errors),
-        })
+    fn add_row(&mut self, row: Sent) {
+        let is_same = |it: &&mut Sent| it.transport == row.transport && it.protocol == row.protocol;
+        match self.sent.iter_mut().find(is_same) {
+            Some(known) => {
+                add(&mut known.messages, row.messages);
+                add(&mut known.bytes, row.bytes);
+            }
+            None => self.sent.push(row),
+        }
     }
 
-    /// What to do if the job went round the library; empty if it did not.
-    pub fn advice(&self) -> String {
-        let total = self.total();
-        let finding = if self.workers.is_empty() {
+    fn list(&mut self, processes: impl IntoIterator<Item = Process>) {
+        self.by_process.extend(processes);
+        self.by_process.sort_by_key(|it| it.rank);
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it holds only text and numbers")
+    }
+
+    /// What to do if the job went round the library; empty if it did not. `mpi` launched the job.
+    pub fn advice(&self, mpi: Option<Mpi>) -> String {
+        let finding = if self.workers == 0 {
             "nothing went through the library: no process on this host made a UCP worker"
-        } else if total.messages == 0 {
+        } else if self.messages_sent == 0 && self.bytes_received == 0 {
             "nothing went through the library"
-        } else if total.bytes < GREETINGS && self.mpi.is_some() {
+        } else if self.bytes_sent.max(self.bytes_received) < GREETINGS && mpi.is_some() {
             "next to nothing went through the library"
         } else {
             return String::new();
         };
         let suspects = Mpi::ALL
             .into_iter()
-            .filter(|&mpi| self.mpi.is_none_or(|known| known == mpi));
-        let flags: String = suspects
-            .map(|mpi| format!("  {}\n", mpi.advice()))
-            .collect();
+            .filter(|&it| mpi.is_none_or(|known| known == it));
+        let flags: String = suspects.map(|it| format!("  {}\n", it.advice())).collect();
         format!("rucx: {finding}\n{flags}")
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let total = self.total();
-        writeln!(
-            f,
-            "rucx: sent {} in {} messages",
-            size(total.bytes as f64),
-            total.messages
-        )?;
-        if total.messages > 0 {
-            let rows = self
-                .traffic()
-                .map(|(transport, protocol, Traffic { messages, bytes })| {
-                    [
-                        transport.name().into(),
-                        protocol.name().into(),
-                        messages.to_string(),
-                        size(bytes as f64),
-                    ]
-                });
-            f.write_str(&table(
-                ["TRANSPORT", "PROTOCOL", ">MESSAGES", ">BYTES"],
-                rows,
-            ))?;
+        let bytes = |count: u64| size(count as f64);
+        let sent = bytes(self.bytes_sent);
+        writeln!(f, "rucx: sent {sent} in {} messages", self.messages_sent)?;
+        if !self.sent.is_empty() {
+            let rows = self.sent.iter().map(|it| {
+                let (transport, protocol) = (it.transport.clone(), it.protocol.clone());
+                [
+                    transport,
+                    protocol,
+                    it.messages.to_string(),
+                    bytes(it.bytes),
+                ]
+            });
+            let headings = ["TRANSPORT", "PROTOCOL", ">MESSAGES", ">BYTES"];
+            f.write_str(&table(headings, rows))?;
+        }
+        if !self.by_process.is_empty() {
+            let rows = self.by_process.iter().take(MAX_LISTED).map(|it| {
+                [
+                    it.rank.map_or("-".into(), |rank| rank.to_string()),
+                    it.host.clone(),
+                    it.pid.to_string(),
+                    bytes(it.bytes_sent),
+                    bytes(it.bytes_received),
+                    it.devices.join(" "),
+                ]
+            });
+            let headings = [">RANK", "HOST", ">PID", ">SENT", ">RECEIVED", "DEVICES"];
+            f.write_str(&table(headings, rows))?;
+        }
+        if let unlisted @ 1.. = self.by_process.len().saturating_sub(MAX_LISTED) {
+            writeln!(f, "  and {unlisted} more, which the JSON lists")?;
         }
         writeln!(
             f,
             "  processes {}, workers {}, endpoints {}, lanes connected {}, errors {}",
-            self.processes(),
-            self.workers.len(),
-            self.sum(|w| w.endpoints_created),
-            self.sum(|w| w.lanes_connected),
-            self.sum(|w| w.errors),
+            self.processes, self.workers, self.endpoints, self.lanes_connected, self.errors,
         )
     }
 }

@@ -1,11 +1,10 @@
 //! `rucx run`.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{self, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rucx::stats::{REPORT_DIR_VARIABLE, reader};
@@ -14,6 +13,7 @@ use rucx::sys::supervise;
 use crate::install::Install;
 use crate::mpi::Mpi;
 use crate::report::Report;
+use crate::{launcher, report_file};
 
 /// With 126 and 127, the statuses by which `env` and `timeout` tell their failure from the command's.
 pub const OWN_FAILURE: u8 = 125;
@@ -28,10 +28,7 @@ pub struct Options {
 
 /// Returns only if the command did not run, or its report was lost.
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let mut command = Command::new(&options.command[0]);
-    command
-        .args(&options.command[1..])
-        .envs(Install::find()?.variables(options.audit)?);
+    let mut command = launcher::command(&options.command, &Install::find()?, options.audit)?;
     let cannot_run = |error: io::Error| {
         eprintln!("rucx: cannot run {}: {error}", options.command[0].display());
         Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
@@ -45,10 +42,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
 
     // Made first, so that a bad path does not cost a whole job.
-    let create = |path: &PathBuf| {
-        File::create(path).with_context(|| format!("cannot write {}", path.display()))
-    };
-    let json = options.report_json.as_ref().map(create).transpose()?;
+    let json = options.report_json.as_deref().map(report_file::create);
+    let json = json.transpose()?;
     let directory = tempfile::tempdir().context("cannot make a directory for the report")?;
     command.env(REPORT_DIR_VARIABLE, path::absolute(directory.path())?);
     let status = match supervise::run(command) {
@@ -57,20 +52,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     };
 
     let publish = move || -> io::Result<()> {
-        let workers = reader::in_directory(directory.path())?;
-        let report = Report {
-            workers,
-            mpi: Mpi::of_command(&options.command),
-        };
+        let report = Report::of_workers(&reader::in_directory(directory.path())?);
         if let Some(mut file) = json {
-            writeln!(file, "{:#}", report.to_json())?;
+            file.write_all((report.to_json() + "\n").as_bytes())?;
         }
         let table = if options.report {
             report.to_string()
         } else {
             String::new()
         };
-        write!(io::stderr(), "{table}{}", report.advice())
+        // In one write, so that the reports of ranks do not mix.
+        let text = table + &report.advice(Mpi::of_command(&options.command));
+        io::stderr().write_all(text.as_bytes())
     };
     if let Err(error) = publish() {
         eprintln!("rucx: cannot write the report: {error}");

@@ -126,11 +126,13 @@ impl Sample {
     }
 
     /// A row per transport; the first names the worker.
-    fn rows(&self) -> Vec<[String; 9]> {
+    fn rows(&self) -> Vec<[String; 11]> {
         let worker = &self.worker;
-        let mut rows = vec![<[String; 9]>::default(); self.flows.len().max(1)];
-        rows[0][..5].clone_from_slice(&[
+        let mut rows = vec![<[String; 11]>::default(); self.flows.len().max(1)];
+        rows[0][..7].clone_from_slice(&[
             worker.pid.to_string(),
+            worker.rank.map_or("-".into(), |rank| rank.to_string()),
+            worker.host.clone(),
             format!(
                 "{}{}",
                 self.command,
@@ -141,8 +143,12 @@ impl Sample {
             worker.errors.to_string(),
         ]);
         for (row, flow) in rows.iter_mut().zip(&self.flows) {
-            row[5..].clone_from_slice(&[
-                flow.transport.name().to_owned(),
+            let devices = worker.devices.iter();
+            let devices = devices.filter(|it| it.transport == flow.transport);
+            let names: Vec<_> = devices.map(|it| it.name.as_str()).collect();
+            let via = format!("{}/{}", flow.transport.name(), names.join(","));
+            row[7..].clone_from_slice(&[
+                via.trim_end_matches('/').to_owned(),
                 flow.message_rate.to_string(),
                 size(flow.send_rate),
                 size(flow.receive_rate),
@@ -167,7 +173,8 @@ fn to_text(samples: &[Sample]) -> String {
         return "None of your processes has a worker on this library.\n".to_owned();
     }
     let headings = [
-        ">PID", "COMMAND", "WORKER", ">EPS", ">ERRORS", "VIA", ">MSG/S", ">SENT/S", ">RECV/S",
+        ">PID", ">RANK", "HOST", "COMMAND", "WORKER", ">EPS", ">ERRORS", "VIA", ">MSG/S",
+        ">SENT/S", ">RECV/S",
     ];
     let mut text = table(headings, samples.iter().flat_map(Sample::rows));
 
@@ -282,10 +289,13 @@ fn to_json(samples: &[Sample]) -> Value {
                   }: &Sample| {
         json!({
             "pid": worker.pid,
+            "host": worker.host,
+            "rank": worker.rank,
+            "devices": worker.devices.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "command": command,
             "stopped": stopped,
             "name": worker.name,
-        "uid": format!("{:016x}", worker.uid),
+            "uid": format!("{:016x}", worker.uid),
             "transports": flows.iter().map(flow).collect::<Map<_, _>>(),
             "lanes_connected": worker.lanes_connected,
             "errors": worker.errors,

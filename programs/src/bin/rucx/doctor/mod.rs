@@ -1,6 +1,7 @@
 //! `rucx doctor`.
 
 mod host;
+mod peer;
 mod probe;
 mod program;
 mod trial;
@@ -9,9 +10,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rucx::logging::Escaped;
 use rucx::settings::{Config, Problem};
+use rucx::transport::Devices;
 
 use crate::install::Install;
 pub use probe::{ARGUMENT as PROBE_ARGUMENT, main as probe_main};
@@ -51,7 +53,15 @@ fn print(mark: &str, topic: &str, text: &str) {
     let _ = writeln!(io::stdout(), "{mark:<4}  {topic:<13}  {}", Escaped(text));
 }
 
-pub fn run(program: Option<&Path>) -> Result<ExitCode> {
+/// The other doctor of a check between hosts.
+pub enum Peer<'a> {
+    /// It listens on this host and port.
+    At(&'a str, u16),
+    /// It will call this port.
+    Calls(u16),
+}
+
+pub fn run(program: Option<&Path>, peer: Option<Peer>) -> Result<ExitCode> {
     let install = Install::find()?;
     let mut findings = Findings::default();
     let library = format!(
@@ -62,14 +72,29 @@ pub fn run(program: Option<&Path>) -> Result<ExitCode> {
     findings.add(Verdict::Fine, "library", &library);
     let config = settings(&mut findings);
     // With a bad setting every trial would fail for that one reason.
-    if !findings.failed {
-        host::transports(&mut findings, config.settings());
+    match peer {
+        _ if findings.failed => {}
+        None => host::transports(&mut findings, config.settings()),
+        Some(peer) => {
+            if let Err(error) = between_hosts(&mut findings, &config, peer) {
+                findings.add(Verdict::Failure, "peer", &format!("{error:#}"));
+            }
+        }
     }
     host::limits(&mut findings);
     if let Some(program) = program {
         program::check(&mut findings, &install, program)?;
     }
     Ok(ExitCode::from(u8::from(findings.failed)))
+}
+
+fn between_hosts(findings: &mut Findings, config: &Config, peer: Peer) -> Result<()> {
+    let devices = Devices::discover(config.settings().clone());
+    let devices = devices.context("UCX_TLS and UCX_NET_DEVICES leave no transport")?;
+    match peer {
+        Peer::At(host, port) => peer::call(findings, &devices, host, port),
+        Peer::Calls(port) => peer::listen(findings, &devices, port),
+    }
 }
 
 fn settings(findings: &mut Findings) -> Config {

@@ -1,24 +1,24 @@
 //! One side of a trial: a small UCP program that calls the installed library through its C
 //! interface, as users' programs do. Standard input is a socket to the other side.
 
-use std::ffi::{c_char, c_void};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::{self, ExitCode};
-use std::ptr::{null, null_mut};
 use std::time::Duration;
-use std::{mem, slice, thread};
+use std::{mem, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use libloading::Library;
-use rucx::abi::ucp::types::*;
-use rucx::error::Error;
-
-use crate::install::Install;
+use anyhow::{Context, Result, bail, ensure};
+use rucx::abi::ucp::types::ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_NONE;
+use rucx::abi::ucp::types::ucp_feature::UCP_FEATURE_TAG;
+use rucx::abi::ucs::types::ucs_thread_mode_t::UCS_THREAD_MODE_SINGLE;
+use rucx_programs::link;
+use rucx_programs::session::Session;
 
 /// Makes `rucx` a probe.
 pub const ARGUMENT: &str = "--probe";
+/// Follows it if the other side is a sibling on this host.
+pub const SIBLING: &str = "--sibling";
 /// How the lines of a probe's output start.
 pub const DEVICE: &str = "device: ";
 pub const NO_CROSS_MEMORY: &str = "no cross-memory attach: ";
@@ -26,16 +26,7 @@ pub const NO_CROSS_MEMORY: &str = "no cross-memory attach: ";
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// One for the eager protocol and one for rendezvous.
 const SIZES: [usize; 2] = [8, 1 << 20];
-
-type Handle = *mut c_void;
-
-/// Calls a function of the library. Each argument comes with its C type.
-macro_rules! call {
-    ($library:expr, $name:ident($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        let name = stringify!($name).as_bytes();
-        $library.get::<unsafe extern "C" fn($($type),*) -> $result>(name)?($($argument),*)
-    }};
-}
+const OTHER_FAILED: &str = "the other process of the trial failed";
 
 pub fn main() -> ExitCode {
     thread::spawn(|| {
@@ -53,69 +44,69 @@ pub fn main() -> ExitCode {
 }
 
 fn probe() -> Result<()> {
+    // It may be a TCP socket, for which the calls that are used here are the same.
     let mut peer = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // The process ends without tearing anything down, so the library stays loaded.
-    let ucp = Box::leak(Box::new(Ucp::start()?));
-    for line in ucp
-        .description()?
-        .lines()
-        .filter(|line| line.contains(" resource "))
-    {
-        println!(
-            "{DEVICE}{}",
-            line.rsplit('/').next().unwrap_or_default().trim()
-        );
+    let mut session = Session::open(UCP_FEATURE_TAG as u64, UCS_THREAD_MODE_SINGLE)?;
+    for (_, device) in session.resources()? {
+        println!("{DEVICE}{device}");
     }
-    let endpoint = ucp.connect(&swap(&mut peer, ucp.address()?)?)?;
-    for size in SIZES {
-        let data: &[u8] = (0..size)
-            .map(|at| (at % 251) as u8)
-            .collect::<Vec<_>>()
-            .leak();
-        let received = vec![0xff; size].leak();
-        ucp.exchange(endpoint, data, received)?;
-        ensure!(
-            received == data,
-            "a message of {size} bytes arrived changed"
-        );
-    }
-    // The other side may need our progress until it is done too.
-    peer.write_all(&[0])?;
+    let address = link::swap(&mut peer, &session.address()?).context(OTHER_FAILED)?;
+    session.connect(&address, UCP_ERR_HANDLING_MODE_NONE)?;
+
+    // The other side writes a byte when it is done, and may need our progress until then.
     peer.set_nonblocking(true)?;
-    while peer
-        .read(&mut [0])
-        .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    {
-        ucp.progress()?;
+    let mut is_done = false;
+    let mut watch = || {
+        thread::yield_now();
+        is_done = is_done
+            || match (&peer).read(&mut [0]) {
+                Ok(1) => true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+                _ => bail!(OTHER_FAILED),
+            };
+        Ok(is_done)
+    };
+    for size in SIZES {
+        exchange(&session, size, || watch().map(drop))?;
+    }
+    (&peer).write_all(&[0])?;
+    while !watch()? {
+        session.progress();
     }
     peer.set_nonblocking(false)?;
 
-    let place = [process::id() as usize, ARGUMENT.as_ptr().addr()].map(usize::to_ne_bytes);
-    let place = swap(&mut peer, place.as_flattened())?;
-    let (pid, address) = place.split_at(size_of::<usize>());
-    let (pid, address) = (
-        usize::from_ne_bytes(pid.try_into()?),
-        usize::from_ne_bytes(address.try_into()?),
-    );
-    if let Err(error) = read_other_process(pid, address) {
-        println!("{NO_CROSS_MEMORY}{error}");
+    if std::env::args_os().any(|word| word == SIBLING) {
+        let place = (process::id(), ARGUMENT.as_ptr().addr());
+        let (pid, address) = link::swap(&mut peer, &place).context(OTHER_FAILED)?;
+        if let Err(error) = read_other_process(pid, address) {
+            println!("{NO_CROSS_MEMORY}{error}");
+        }
     }
-    swap(&mut peer, &[]).map(drop)
+    link::swap(&mut peer, &()).context(OTHER_FAILED)
 }
 
-/// Gives the other side some bytes, and returns its own.
-fn swap(peer: &mut UnixStream, ours: &[u8]) -> Result<Vec<u8>> {
-    let mut swap = || -> io::Result<_> {
-        peer.write_all(&[&ours.len().to_ne_bytes(), ours].concat())?;
-        let mut length = [0; size_of::<usize>()];
-        peer.read_exact(&mut length)?;
-        let mut theirs = vec![0; usize::from_ne_bytes(length)];
-        peer.read_exact(&mut theirs).map(|()| theirs)
-    };
-    swap().context("the other process of the trial failed")
+/// Sends a message, and checks the other side's.
+fn exchange(session: &Session, size: usize, mut idle: impl FnMut() -> Result<()>) -> Result<()> {
+    // After an error the library may still hold the buffers, so they are never freed.
+    let data = Vec::from_iter((0..size).map(|at| (at % 251) as u8)).leak();
+    let received = vec![0xff; size].leak();
+    let (ucp, into) = (&session.ucp, received.as_mut_ptr());
+    // SAFETY: the handles are live, zeros are plain parameters, and each request is finished once.
+    unsafe {
+        let plain = &mem::zeroed();
+        let receive = (ucp.ucp_tag_recv_nbx)(session.worker, into, size, 0, 0, plain);
+        let send = (ucp.ucp_tag_send_nbx)(session.endpoint, data.as_ptr(), size, 0, plain);
+        session.finish(send, &mut idle)?;
+        session.finish(receive, &mut idle)?;
+    }
+    ensure!(
+        received == data,
+        "a message of {size} bytes arrived changed"
+    );
+    Ok(())
 }
 
-fn read_other_process(pid: usize, address: usize) -> io::Result<()> {
+fn read_other_process(pid: u32, address: usize) -> io::Result<()> {
     let mut byte = 0u8;
     let local = libc::iovec {
         iov_base: (&raw mut byte).cast(),
@@ -129,112 +120,5 @@ fn read_other_process(pid: usize, address: usize) -> io::Result<()> {
     match unsafe { libc::process_vm_readv(pid as libc::pid_t, &local, 1, &remote, 1, 0) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
-    }
-}
-
-fn check(what: &str, status: i8) -> Result<()> {
-    match Error::from_code(status) {
-        None if status >= 0 => Ok(()),
-        error => Err(anyhow!("{what}: {}", error.unwrap_or(Error::Io))),
-    }
-}
-
-struct Ucp {
-    library: Library,
-    context: Handle,
-    worker: Handle,
-}
-
-impl Ucp {
-    fn start() -> Result<Self> {
-        let path = Install::find()?.lib.join("libucp.so.0");
-        let (mut context, mut worker) = (null_mut(), null_mut());
-        // SAFETY: the library has no constructor, the types are those of `ucp.h`, and parameter
-        // structs are valid as all zeros.
-        unsafe {
-            let library = Library::new(path)?;
-            let mut params: ucp_params_t = mem::zeroed();
-            params.field_mask = ucp_params_field::UCP_PARAM_FIELD_FEATURES as u64;
-            params.features = ucp_feature::UCP_FEATURE_TAG as u64;
-            let status = call!(library, ucp_init_version(UCP_API_MAJOR as _ => u32, UCP_API_MINOR as _ => u32,
-                &params => *const ucp_params_t, null() => *const c_void, &mut context => *mut Handle) -> i8);
-            check("ucp_init", status)?;
-            let status = call!(library, ucp_worker_create(context => Handle,
-                &mem::zeroed() => *const ucp_worker_params_t, &mut worker => *mut Handle) -> i8);
-            check("ucp_worker_create", status)?;
-            Ok(Self {
-                library,
-                context,
-                worker,
-            })
-        }
-    }
-
-    fn description(&self) -> Result<String> {
-        let (mut text, mut length) = (null_mut::<c_char>(), 0);
-        // SAFETY: the context is live, and closing the stream leaves `length` bytes at `text`.
-        unsafe {
-            let stream = libc::open_memstream(&mut text, &mut length);
-            ensure!(!stream.is_null(), io::Error::last_os_error());
-            call!(self.library, ucp_context_print_info(self.context => Handle, stream => *mut libc::FILE) -> ());
-            libc::fclose(stream);
-            Ok(String::from_utf8_lossy(slice::from_raw_parts(text.cast(), length)).into_owned())
-        }
-    }
-
-    fn address(&self) -> Result<&'static [u8]> {
-        let (mut address, mut length) = (null_mut(), 0);
-        // SAFETY: the worker is live, and the address is never released.
-        unsafe {
-            let status = call!(self.library, ucp_worker_get_address(self.worker => Handle,
-                &mut address => *mut *mut u8, &mut length => *mut usize) -> i8);
-            check("ucp_worker_get_address", status)?;
-            Ok(slice::from_raw_parts(address, length))
-        }
-    }
-
-    fn connect(&self, address: &[u8]) -> Result<Handle> {
-        let mut endpoint = null_mut();
-        // SAFETY: the worker is live, and the address is one that the same library made.
-        let status = unsafe {
-            let mut params: ucp_ep_params_t = mem::zeroed();
-            params.field_mask = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS as u64;
-            params.address = address.as_ptr().cast();
-            call!(self.library, ucp_ep_create(self.worker => Handle,
-                &params => *const ucp_ep_params_t, &mut endpoint => *mut Handle) -> i8)
-        };
-        check("ucp_ep_create", status).map(|()| endpoint)
-    }
-
-    /// After an error the library may still hold the buffers, but is not called again.
-    fn exchange(&self, endpoint: Handle, data: &[u8], received: &mut [u8]) -> Result<()> {
-        // SAFETY: the handles are live, and the buffers outlive the requests.
-        unsafe {
-            let plain: ucp_request_param_t = mem::zeroed();
-            let receive = call!(self.library, ucp_tag_recv_nbx(self.worker => Handle,
-                received.as_mut_ptr() => *mut u8, received.len() => usize, 0 => u64, 0 => u64,
-                &plain => *const ucp_request_param_t) -> Handle);
-            let send = call!(self.library, ucp_tag_send_nbx(endpoint => Handle,
-                data.as_ptr() => *const u8, data.len() => usize, 0 => u64,
-                &plain => *const ucp_request_param_t) -> Handle);
-            for (what, request) in [("send", send), ("receive", receive)] {
-                // A small number in place of a request is the result itself.
-                let mut status = i8::try_from(request.addr() as isize).unwrap_or(1);
-                while status > 0 {
-                    self.progress()?;
-                    status = call!(self.library, ucp_request_check_status(request => Handle) -> i8);
-                }
-                check(what, status)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn progress(&self) -> Result<()> {
-        // SAFETY: the worker is live.
-        if unsafe { call!(self.library, ucp_worker_progress(self.worker => Handle) -> u32) } == 0 {
-            thread::yield_now();
-        }
-        Ok(())
     }
 }

@@ -18,23 +18,7 @@ pub struct Outcome {
 
 /// Exchanges data over `transports`, on `device` or those that the settings allow.
 pub fn run(transports: &str, device: Option<&str>) -> Result<Outcome> {
-    let start = |socket: UnixStream| -> io::Result<(Child, File)> {
-        let output = tempfile::tempfile()?;
-        let child = Command::new(env::current_exe()?)
-            .arg(probe::ARGUMENT)
-            .envs([
-                ("UCX_TLS", transports),
-                ("UCX_LOG_LEVEL", "warn"),
-                ("UCX_LOG_FILE", "stderr"),
-            ])
-            .env("UCX_WARN_UNUSED_ENV_VARS", "n")
-            .envs(device.map(|device| ("UCX_NET_DEVICES", device)))
-            .stdin(OwnedFd::from(socket))
-            .stdout(output.try_clone()?)
-            .stderr(output.try_clone()?)
-            .spawn()?;
-        Ok((child, output))
-    };
+    let start = |socket: UnixStream| start(transports, device, socket.into(), &[probe::SIBLING]);
     let (left, right) = UnixStream::pair()?;
     let (left, right) = (start(left)?, start(right)?);
     let (left, right) = (finish(left), finish(right));
@@ -49,6 +33,36 @@ pub fn run(transports: &str, device: Option<&str>) -> Result<Outcome> {
         devices: values(probe::DEVICE).collect(),
         cross_memory: values(probe::NO_CROSS_MEMORY).next().map_or(Ok(()), Err),
     })
+}
+
+/// The same, with a probe that another doctor starts at the far end of `socket`.
+pub fn run_with_peer(transports: &str, device: Option<&str>, socket: OwnedFd) -> Result<()> {
+    finish(start(transports, device, socket, &[])?).map(drop)
+}
+
+/// A running probe, and the file that takes its output.
+fn start(
+    transports: &str,
+    device: Option<&str>,
+    socket: OwnedFd,
+    arguments: &[&str],
+) -> io::Result<(Child, File)> {
+    let output = tempfile::tempfile()?;
+    let child = Command::new(env::current_exe()?)
+        .arg(probe::ARGUMENT)
+        .args(arguments)
+        .envs([
+            ("UCX_TLS", transports),
+            ("UCX_LOG_LEVEL", "warn"),
+            ("UCX_LOG_FILE", "stderr"),
+        ])
+        .env("UCX_WARN_UNUSED_ENV_VARS", "n")
+        .envs(device.map(|device| ("UCX_NET_DEVICES", device)))
+        .stdin(socket)
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
+        .spawn()?;
+    Ok((child, output))
 }
 
 /// The probe's output. A probe ends itself if it takes too long.

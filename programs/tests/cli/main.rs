@@ -1,4 +1,7 @@
-//! The `rucx` program, run from a small install tree around the core that cargo built.
+//! The programs, run from a small install tree around the core that cargo built.
+
+mod jobs;
+mod perftest;
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
@@ -109,6 +112,7 @@ const WORKER: [&str; 4] = ["--exact", "stuck_worker", "--ignored", "--nocapture"
 fn stuck_worker() {
     let stats = Stats::new("evil\x1b[2J");
     stats.sent(Transport::Tcp, Protocol::Tag, 3 << 20);
+    stats.device_used(Transport::Tcp, "eth7");
     stats.endpoint_created();
     stats.set_uid(77);
     stats.endpoint_used(0, rucx::stats::worker_label(77));
@@ -263,7 +267,8 @@ fn an_empty_report_gives_the_flags_of_the_mpi_in_use() {
 #[test]
 fn top_shows_what_a_stopped_process_waits_for() {
     let tree = Tree::new("top");
-    let mut child = start(Command::new(env::current_exe().unwrap()).args(WORKER));
+    let mut worker = Command::new(env::current_exe().unwrap());
+    let mut child = start(worker.args(WORKER).env("PMI_RANK", "12"));
     signal(&child, "STOP");
     let top = [
         "top",
@@ -287,6 +292,8 @@ fn top_shows_what_a_stopped_process_waits_for() {
     );
     let worker = &serde_json::from_slice::<Value>(&json.stdout).unwrap()["workers"][0];
     assert_eq!(worker["transports"]["tcp"]["bytes_sent"], 3 << 20);
+    assert_eq!(worker["rank"], 12);
+    assert!(text.contains("tcp/eth7"), "{text}");
     assert_eq!(worker["endpoints"][0]["queued_sends"], 9);
     assert_eq!(tree.output(&top).status.code(), Some(1));
 }
