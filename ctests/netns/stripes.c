@@ -56,7 +56,7 @@ CASE(message_follows_put, FENCED | PEER, "a message does not pass a long put, ev
 {
     ucp_rkey_h rkey = establish_on_two_cables();
 
-    shell("tc qdisc add dev cable1 root netem delay 20ms");
+    shell("tc qdisc add dev cable1 root tbf rate 200mbit burst 64k limit 20m");
     for (int n = 0; n < ROUNDS; n++) {
         if (side == B) {
             memset(shared->region, 0, SIZE);
