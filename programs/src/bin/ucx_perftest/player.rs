@@ -22,6 +22,8 @@ use crate::test::{Operation, Pattern, Test, Threads};
 /// A wildcard receive ignores all of the tag but this bit, so it never takes a meeting's message.
 const MEETING_TAG: u64 = 1 << 63;
 const DATA_TAG: u64 = 1;
+/// UCP reads an atomic's operand with the processor, so it cannot be in a buffer of GPU memory.
+static OPERAND: u64 = 1;
 /// In a flow, the clock is read once in so many iterations, since it costs as much as a small send.
 const FLOW_STRIDE: u64 = 16;
 /// After so many idle polls, a wait looks whether the other process still lives.
@@ -200,8 +202,9 @@ impl<'a> Player<'a> {
         }
         // SAFETY: the handles are live, and the buffer stays until the session is closed.
         unsafe {
+            let operand = (&raw const OPERAND).cast();
             let atomic = |op: ucp_atomic_op_t| {
-                (ucp.ucp_atomic_op_nbx)(to, op as _, data, 1, address, key, param)
+                (ucp.ucp_atomic_op_nbx)(to, op as _, operand, 1, address, key, param)
             };
             Ok(match self.test.operation {
                 Operation::Tag => (ucp.ucp_tag_send_nbx)(to, data, count, DATA_TAG, param),
