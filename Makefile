@@ -38,6 +38,7 @@ clean: ## Remove everything that was built
 include packaging/install.mk
 include packaging/checks.mk
 include packaging/dist.mk
+include packaging/aarch64.mk
 include tests/tests.mk
 -include ctests/ctests.mk
 -include ctests/verbs/verbs.mk

@@ -58,15 +58,15 @@ class Case:
     extra: bool = False
 
 
-def cases(program: Path, over: list[Transport]) -> Iterator[Case]:
+def cases(program: Path, over: list[Transport], emulator: list[str]) -> Iterator[Case]:
     name = f"{program.parent.name}/{program.name}"
     if HARNESS_USAGE not in program.read_bytes():
-        yield Case(name, [str(program)], {"UCX_NET_DEVICES": "lo"})
+        yield Case(name, [*emulator, str(program)], {"UCX_NET_DEVICES": "lo"})
         return
-    for line in subprocess.check_output([program, "--list"], text=True).splitlines():
+    for line in subprocess.check_output([*emulator, program, "--list"], text=True).splitlines():
         case, traits, _claim = line.split("\t")
         for transport in over[:1] if "once" in traits else over:
-            command = [str(program), case]
+            command = [*emulator, str(program), case]
             yield Case(
                 f"{transport.name}/{name}/{case}", command, transport.settings, "extra" in traits
             )
@@ -102,6 +102,8 @@ def run(case: Case, options: argparse.Namespace) -> str:
     """Runs one case, reports it, and returns its verdict."""
     if options.upstream and case.extra and not options.extra:
         return "skipped"
+    if any(re.search(f"(^|/){pattern}$", case.name) for pattern in options.skip):
+        return "skipped"
     started = time.monotonic()
     command = [*VALGRIND, *case.command] if options.valgrind else case.command
     settings = {**case.settings, **(UPSTREAM_SETTINGS if options.upstream else {})}
@@ -128,13 +130,15 @@ def main() -> int:
     )
     parser.add_argument("--extra", action="store_true", help="with --upstream: run those too")
     parser.add_argument("--valgrind", action="store_true")
+    parser.add_argument("--emulator", type=str.split, default=[], help="what runs the programs")
+    parser.add_argument("--skip", action="append", default=[], help="regex on the end of a name")
     parser.add_argument("--verbose", action="store_true", help="report the cases that pass too")
     options = parser.parse_args()
 
     chosen = [
         case
         for program in options.programs
-        for case in cases(program.resolve(), options.transports)
+        for case in cases(program.resolve(), options.transports, options.emulator)
         if options.filter.search(case.name)
     ]
     if not chosen:
