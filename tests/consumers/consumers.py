@@ -6,15 +6,16 @@ A case passes if it exits with 0, prints what it should, and loads no other UCX.
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import python_programs
+import two_hosts
+from case import PERFTESTS, PORT, PYTHON_SETTINGS, Case, mpi_program
 from harness import (
     OMPI_ANY,
     OMPI_UCX,
-    STRICT_C,
     TRANSPORTS,
     RunError,
     client_server,
@@ -24,13 +25,6 @@ from harness import (
     peer,
 )
 
-HERE = Path(__file__).resolve().parent
-PORT = 13337  # the default of ucx_perftest and of the examples
-PYTHON_SETTINGS = "PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1"
-PERFTESTS = (
-    "tag_lat tag_bw tag_sync_lat tag_sync_bw ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd "
-    "ucp_swap ucp_cswap stream_bw stream_lat ucp_am_lat ucp_am_bw"
-)
 UCT_DEVICES = {"shm": ("posix", "memory"), "tcp": ("tcp", "lo")}
 
 # These modules fail or hang under Open MPI on upstream UCX 1.22 too.
@@ -42,15 +36,6 @@ MPI4PY_SKIPS = {
 }
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    # Called only if the case is wanted, since it may fetch and compile.
-    command: Callable[[], str]
-    expect: str = "verified"
-    preload: bool = True
-
-
 def launcher(mpi: str) -> str:
     """Starts two ranks, which use UCX even though they share a host."""
     if mpi == "mpich":
@@ -60,7 +45,7 @@ def launcher(mpi: str) -> str:
 
 def parallel_libraries(out: Path) -> Iterator[Case]:
     def program(name: str, mpi: str, *libraries: str) -> Path:
-        return compile_c(HERE / f"{name}.c", out, peer(mpi), *STRICT_C, *libraries, "-lmpi")
+        return mpi_program(name, mpi, out, *libraries)
 
     def openshmem() -> str:
         return (
@@ -110,22 +95,12 @@ def upstream_tools(transport: str) -> Iterator[Case]:
         client = f"{tool} -o read,write -i 2000 -w 16 127.0.0.1"
         return client_server(tool, client, PORT, server_exits=False)
 
-    for test in PERFTESTS.split():
+    for test in PERFTESTS:
         yield Case(f"perftest-{test}", partial(perftest, f"-t {test}"), "Final")
     tl, device = UCT_DEVICES[transport]
     yield Case("perftest-uct", partial(perftest, f"-t am_lat -x {tl} -d {device}"), "Final")
     if transport == "tcp":
         yield Case("io_demo", io_demo, "OK")
-
-
-def wheels(prefix: Path) -> Iterator[Case]:
-    def python(script: str) -> str:
-        settings = f"{PYTHON_SETTINGS} PYTHONPATH={peer('wheels')}"
-        return f"env {settings} {peer('ompi')}/bin/python {HERE / script}"
-
-    yield Case("ucxx", lambda: f"LD_LIBRARY_PATH={peer('ompi')}/lib {python('ucxx_check.py')}")
-    # NIXL bundles UCX under other names, which preloading alone does not replace.
-    yield Case("nixl", lambda: f"{prefix}/bin/rucx run {python('nixl_check.py')}", preload=False)
 
 
 def mpi4py() -> Iterator[Case]:
@@ -156,9 +131,15 @@ def main() -> int:
     parser.add_argument("prefix", type=Path, help="the install to test")
     parser.add_argument("--filter", type=re.compile, default="", help="regex on TRANSPORT/NAME")
     parser.add_argument("--mpi4py", action="store_true", help="also run mpi4py's test suite")
+    parser.add_argument("--ucxx-source", type=Path, help="also run the suite of this checkout")
+    parser.add_argument("--nixl-source", type=Path, help="also run the suite of this checkout")
     parser.add_argument("--out", type=Path, default=Path("target/consumers"))
     options = parser.parse_args()
     prefix, out = options.prefix.resolve(), options.out.resolve()
+    over_tcp = [
+        *python_programs.cases(prefix, options.ucxx_source, options.nixl_source),
+        *two_hosts.cases(prefix, out),
+    ]
 
     ran = failed = 0
     for transport, tls in TRANSPORTS.items():
@@ -166,7 +147,7 @@ def main() -> int:
             *parallel_libraries(out),
             *upstream_examples(out, transport),
             *upstream_tools(transport),
-            *(wheels(prefix) if transport == "tcp" else ()),
+            *(over_tcp if transport == "tcp" else ()),
             *(mpi4py() if options.mpi4py else ()),
         ):
             if options.filter.search(name := f"{transport}/{case.name}"):

@@ -1,6 +1,8 @@
-"""UCXX, the layer under Dask: a listener, a tagged round trip and an active message."""
+"""UCXX, the layer under Dask, in two processes: a tagged round trip and an active message."""
 
 import asyncio
+import subprocess
+import sys
 
 import numpy as np
 import ucxx
@@ -18,17 +20,21 @@ async def serve(endpoint: Endpoint) -> None:
     await endpoint.close()
 
 
-async def main() -> None:
+async def server() -> None:
     listener = ucxx.create_listener(serve)
-    endpoint = await ucxx.create_endpoint("127.0.0.1", listener.port)
+    await asyncio.to_thread(subprocess.check_call, [sys.executable, __file__, str(listener.port)])
+    listener.close()
+    print("verified")
+
+
+async def client(port: int) -> None:
+    endpoint = await ucxx.create_endpoint("127.0.0.1", port)
     sent, received = np.arange(SIZE).astype("u1"), np.zeros(SIZE, "u1")
     await endpoint.send(sent)
     await endpoint.recv(received)
     await endpoint.am_send(b"echo")
     assert bytes(await endpoint.am_recv()) == b"echo" and (received == sent + 1).all()
     await endpoint.close()
-    listener.close()
-    print("verified")
 
 
-asyncio.run(main())
+asyncio.run(client(int(sys.argv[1])) if sys.argv[1:] else server())
