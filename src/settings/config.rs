@@ -136,7 +136,7 @@ impl Config {
     fn depends_on(&self, name: &str) -> bool {
         let among = |prefixes: &str| prefixes.split(' ').any(|it| name.starts_with(it));
         if among("IB_ RC_") {
-            self.settings.transports.verbs && !crate::sys::verbs::Device::names().is_empty()
+            self.settings.transports.verbs && !crate::sys::verbs::Sysfs::names().is_empty()
         } else if among("TCP_") {
             self.settings.transports.tcp
         } else {

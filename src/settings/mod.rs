@@ -70,6 +70,11 @@ pub struct TcpSettings {
 /// Settings of the verbs transport. `None` leaves the choice to the transport.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IbSettings {
+    /// Whether `UCX_TLS` allows reliable queue pairs, and datagrams.
+    pub reliable: bool,
+    pub datagrams: bool,
+    /// A worker's budget of reliable queue pairs on one port.
+    pub max_pairs: Option<usize>,
     pub gid_index: Option<u8>,
     pub traffic_class: Option<u8>,
     /// At most 15.
@@ -82,7 +87,14 @@ pub struct IbSettings {
     /// At most 7, which the device takes as no limit.
     pub rnr_retry_count: u8,
     pub pkey: Option<u16>,
+    /// A place in the partition table, as NCCL names a partition. It has no `UCX_` setting.
+    pub pkey_index: Option<u16>,
     pub rcache: bool,
+    pub relaxed_ordering: Option<bool>,
+    /// Queue pairs that a large transfer uses on one port. At least 1.
+    pub paths: Option<usize>,
+    /// Whether the device does 64-bit atomics on this context's memory.
+    pub device_atomics: Option<bool>,
 }
 
 impl Default for Settings {
@@ -105,6 +117,9 @@ impl Default for Settings {
                 rcvbuf: None,
             },
             ib: IbSettings {
+                reliable: false,
+                datagrams: false,
+                max_pairs: None,
                 gid_index: None,
                 traffic_class: None,
                 sl: None,
@@ -113,7 +128,11 @@ impl Default for Settings {
                 rnr_timeout: Duration::ZERO,
                 rnr_retry_count: 0,
                 pkey: None,
+                pkey_index: None,
                 rcache: false,
+                relaxed_ordering: None,
+                paths: None,
+                device_atomics: None,
             },
             log_level: Level::Fatal,
             log_file: String::new(),

@@ -50,10 +50,18 @@ pub static TABLE: &[Setting] = &[
         names: &["TLS"],
         default: "all",
         help: "The transports to use.",
-        accepts: "all, or a list of self, shm (posix, sysv, cma), tcp, ib (rc, rc_verbs) and \
+        accepts: "all, or a list of self, shm (posix, sysv, cma), tcp, ib (rc, ud) and \
                   UCX's other transport names; a leading ^ excludes the list",
         syntax: Syntax::Transports,
-        apply: |s, v| Transports::parse(v).map(|v| (s.transports, s.named_transports) = v),
+        apply: |s, v| {
+            Transports::parse(v).map(|v| {
+                (
+                    s.transports,
+                    s.named_transports,
+                    [s.ib.reliable, s.ib.datagrams],
+                ) = v
+            })
+        },
     },
     Setting {
         names: &["NET_DEVICES"],
@@ -187,6 +195,41 @@ pub static TABLE: &[Setting] = &[
         apply: |s, v| auto_or(v, integer).map(|v| s.ib.pkey = v),
     },
     Setting {
+        names: &["IB_PCI_RELAXED_ORDERING"],
+        default: "auto",
+        help: "Whether a device's writes to memory may pass each other, where no peer can tell. \
+               `auto` is yes on AMD processors.",
+        accepts: "y, n, try or auto",
+        syntax: Syntax::Exact,
+        apply: |s, v| auto_or(v, if_possible).map(|v| s.ib.relaxed_ordering = v),
+    },
+    Setting {
+        names: &[
+            "IB_NUM_PATHS",
+            "RC_MLX5_NUM_PATHS",
+            "RC_NUM_PATHS",
+            "RC_VERBS_NUM_PATHS",
+        ],
+        default: "auto",
+        help: "How many rails one port gives. `auto` is the members of a bond, or 2 from 400 Gb/s on.",
+        accepts: "a whole number, or auto; above 4 counts as 4",
+        syntax: Syntax::Number,
+        apply: |s, v| auto_or(v, count).map(|v| s.ib.paths = v.map(|v| v.max(1))),
+    },
+    Setting {
+        names: &[
+            "RC_MAX_NUM_EPS",
+            "RC_MLX5_MAX_NUM_EPS",
+            "RC_VERBS_MAX_NUM_EPS",
+        ],
+        default: "auto",
+        help: "The most reliable queue pairs of one worker on one port. Other peers are reached by \
+               datagrams. `auto` follows the device's limit, up to 1024.",
+        accepts: "a whole number, inf, or auto",
+        syntax: Syntax::Number,
+        apply: |s, v| auto_or(v, count).map(|v| s.ib.max_pairs = v),
+    },
+    Setting {
         names: &["RC_TIMEOUT", "RC_MLX5_TIMEOUT", "RC_VERBS_TIMEOUT"],
         default: "1s",
         help: "How long the device waits for an acknowledgement before it sends again.",
@@ -236,9 +279,23 @@ pub static TABLE: &[Setting] = &[
         help: "Whether memory registrations are kept for reuse.",
         accepts: "y, n, try or auto",
         syntax: Syntax::Exact,
+        apply: |s, v| if_possible(v).map(|v| s.ib.rcache = v),
+    },
+    Setting {
+        names: &["ATOMIC_MODE"],
+        default: "guess",
+        help: "What does 64-bit atomics on this process's memory: its RDMA device, or its worker. \
+               `guess` is the device, unless the program also asks for 32-bit atomics.",
+        accepts: "cpu, device or guess",
+        syntax: Syntax::Exact,
         apply: |s, v| {
-            let if_possible = (is(v, "try") || is(v, "maybe")).then_some(true);
-            if_possible.or_else(|| boolean(v)).map(|v| s.ib.rcache = v)
+            let modes = [
+                ("cpu", Some(false)),
+                ("device", Some(true)),
+                ("guess", None),
+            ];
+            let mode = modes.iter().find(|it| is(v, it.0));
+            mode.map(|it| s.ib.device_atomics = it.1)
         },
     },
     Setting {
@@ -282,6 +339,11 @@ fn count(text: &str) -> Option<usize> {
     is(text, "inf")
         .then_some(usize::MAX)
         .or_else(|| integer(text))
+}
+
+fn if_possible(text: &str) -> Option<bool> {
+    let is_try = (is(text, "try") || is(text, "maybe")).then_some(true);
+    is_try.or_else(|| boolean(text))
 }
 
 fn retries(text: &str) -> Option<u8> {

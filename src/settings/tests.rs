@@ -214,12 +214,13 @@ fn misspellings_get_the_nearest_name() {
 #[test]
 fn programs_modify_and_read_back() {
     let mut config = Config::default();
-    for name in "MAX_RMA_RAILS IB_PCI_RELAXED_ORDERING RC_FENCE RC_GDA_NUM_CHANNELS RNDV_SCHEME \
+    for name in "MAX_RMA_RAILS RC_FENCE RC_GDA_NUM_CHANNELS RNDV_SCHEME \
                  MEMTYPE_REG_WHOLE_ALLOC_TYPES ZCOPY_THRESH IB_TX_INLINE_RESP IB_GID_INDEX"
         .split(' ')
     {
         assert_eq!(config.modify(name, "3"), Ok(()), "{name}");
     }
+    assert_eq!(config.modify("IB_PCI_RELAXED_ORDERING", "try"), Ok(()));
     assert_eq!(
         config.modify("NO_SUCH_THING", "1"),
         Err(Error::InvalidParam)

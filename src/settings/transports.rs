@@ -22,13 +22,15 @@ bitflags::bitflags! {
         const SYSV = 1 << 2;
         const CMA = 1 << 3;
         const TCP = 1 << 4;
-        const VERBS = 1 << 5;
+        const RELIABLE = 1 << 5;
+        const DATAGRAMS = 1 << 6;
+        const VERBS = Self::RELIABLE.bits() | Self::DATAGRAMS.bits();
     }
 }
 
-/// Other ways to drive an RDMA device. Asking for one selects verbs, which serves the same
-/// devices; excluding one leaves verbs alone.
-const OTHER_RDMA: &str = "rc_x rc_mlx5 dc dc_x dc_mlx5 ud ud_v ud_x ud_verbs ud_mlx5";
+/// Other ways to drive an RDMA device. Asking for one selects what serves the same purpose here;
+/// excluding one leaves verbs alone.
+const OTHER_RDMA: &str = "rc_x rc_mlx5 dc dc_x dc_mlx5 ud_x ud_mlx5";
 
 /// Transports that UCX has and this library lacks.
 const ABSENT: &str = "cm cuda cuda_copy cuda_ipc gaudi gaudi_gdr gdr_copy gga gga_mlx5 knem rc_gda \
@@ -48,8 +50,9 @@ impl Transports {
         parse::is(name, "all") || bits(name, false).is_some()
     }
 
-    /// The transports that a value allows, and the names that it asks for.
-    pub(super) fn parse(text: &str) -> Option<(Self, Vec<String>)> {
+    /// The transports that a value allows, the names that it asks for, and whether verbs may use
+    /// reliable queue pairs and datagrams.
+    pub(super) fn parse(text: &str) -> Option<(Self, Vec<String>, [bool; 2])> {
         let union = |names: &[String], excluding| {
             names
                 .iter()
@@ -60,7 +63,8 @@ impl Transports {
             AllowList::Only(names) => (union(&names, false)?, names),
             AllowList::Except(names) => (!union(&names, true)?, Vec::new()),
         };
-        Some((Self::from_bits(bits), named))
+        let kinds = [Set::RELIABLE, Set::DATAGRAMS].map(|it| bits.contains(it));
+        Some((Self::from_bits(bits), named, kinds))
     }
 
     const fn from_bits(bits: Set) -> Self {
@@ -70,7 +74,7 @@ impl Transports {
             sysv: bits.contains(Set::SYSV),
             cma: bits.contains(Set::CMA),
             tcp: bits.contains(Set::TCP),
-            verbs: bits.contains(Set::VERBS),
+            verbs: bits.intersects(Set::VERBS),
         }
     }
 }
@@ -122,7 +126,13 @@ fn bits(name: &str, excluding: bool) -> Option<Set> {
         "mm" => Set::POSIX | Set::SYSV,
         "sm" | "shm" => Set::POSIX | Set::SYSV | Set::CMA,
         "tcp" => Set::TCP,
-        "ib" | "rc" | "rc_v" | "rc_verbs" => Set::VERBS,
+        "ib" => Set::VERBS,
+        // Whoever excludes `rc` wants no RDMA device, and not a slower use of it.
+        "rc" | "rc_v" | "rc_verbs" if excluding => Set::VERBS,
+        "rc" | "rc_v" | "rc_verbs" => Set::RELIABLE,
+        "ud" | "ud_v" | "ud_verbs" => Set::DATAGRAMS,
+        "rc_x" | "rc_mlx5" if !excluding => Set::RELIABLE,
+        "ud_x" | "ud_mlx5" if !excluding => Set::DATAGRAMS,
         _ if among(OTHER_RDMA) && !excluding => Set::VERBS,
         _ if among(OTHER_RDMA) || among(ABSENT) => Set::empty(),
         _ => return None,

@@ -8,11 +8,14 @@ use std::ffi::c_void;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
+use super::clock::Patience;
 use super::fd::{Fd, fork_count};
 use super::fork::PerProcess;
 use super::mapping::{Mapping, Place};
@@ -45,6 +48,8 @@ struct Shared {
     stop: Fd,
     /// Nobody allocates while holding it. Taking it does not allocate either.
     log: Mutex<Log>,
+    /// Rises under that lock, before each event is read.
+    reads: AtomicUsize,
 }
 
 struct Log {
@@ -75,8 +80,92 @@ fn ioctl<const N: usize>(fd: &Fd, number: u8, mut words: [u64; N]) -> io::Result
     }
 }
 
+fn open() -> io::Result<Fd> {
+    let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
+    // SAFETY: the call takes only flags, and a descriptor that it returns is ours.
+    let events = match unsafe { libc::syscall(libc::SYS_userfaultfd, flags) } {
+        -1 => return Err(io::Error::last_os_error()),
+        // SAFETY: as above.
+        fd => Fd::from(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    };
+    ioctl(&events, HANDSHAKE, [API, FEATURES_REMAP_REMOVE_UNMAP, 0])?;
+    Ok(events)
+}
+
+fn register(events: &Fd, range: Range<usize>) -> io::Result<()> {
+    let (start, len) = (range.start as u64, range.len() as u64);
+    ioctl(events, REGISTER, [start, len, MODE_WRITE_PROTECT, 0])
+}
+
+fn range_of(mapping: &Mapping) -> Range<usize> {
+    let start = mapping.bytes().as_ptr().addr();
+    start..start + mapping.bytes().len()
+}
+
+/// Whether no event is on its way. The call fails from before pages go until their event is read.
+fn is_settled(events: &Fd, watched: &Mapping) -> bool {
+    let range = range_of(watched);
+    ioctl(
+        events,
+        WRITE_PROTECT,
+        [range.start as u64, range.len() as u64, 0],
+    )
+    .is_ok()
+}
+
+fn is_before_5_15() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let mut numbers = release
+        .split(['.', '-'])
+        .map(|it| it.parse().unwrap_or(0u32));
+    (numbers.next(), numbers.next()) < (Some(5), Some(15))
+}
+
+/// Whether `is_settled` stays false while one of two events is unread. Before Linux 5.15 the kernel
+/// kept a flag and not a count, but distributions have taken the fix back to older releases.
+fn counts_events() -> io::Result<bool> {
+    let page = || Mapping::private(rustix::param::page_size(), Place::ANYWHERE);
+    let (probe, doomed) = (page()?, [page()?, page()?]);
+    let unmapped = &AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        // Closing this lets the threads go, so the scope ends on every path.
+        let events = open()?;
+        register(&events, range_of(&probe))?;
+        // The threads come first, so that no mapping of theirs can take a page's place.
+        let mut starts = Vec::new();
+        for page in doomed {
+            let (address, (start, started)) = (range_of(&page), std::sync::mpsc::channel::<()>());
+            std::thread::Builder::new().spawn_scoped(scope, move || {
+                _ = started.recv();
+                drop(page);
+                unmapped.fetch_add(1, Ordering::Release);
+            })?;
+            starts.push((address, start));
+        }
+        for (range, start) in starts {
+            register(&events, range.clone())?;
+            drop(start);
+            // The page goes first, and its thread then waits until the event is read.
+            let mut patience = Patience::new(Duration::from_secs(1));
+            // SAFETY: this only asks whether the page is mapped.
+            while unsafe { libc::msync(range.start as *mut _, range.len(), libc::MS_ASYNC) } == 0 {
+                if !patience.wait() {
+                    return Ok(false);
+                }
+            }
+        }
+        while rustix::io::read(&events, &mut [0; 32]).is_err() {
+            std::thread::yield_now();
+        }
+        while unmapped.load(Ordering::Acquire) == 0 {
+            std::thread::yield_now();
+        }
+        Ok(!is_settled(&events, &probe))
+    })
+}
+
 impl Watcher {
-    /// Fails before Linux 5.11, and where a sandbox forbids userfaultfd.
+    /// Fails on most kernels before Linux 5.15, and where a sandbox forbids userfaultfd.
     pub fn get() -> io::Result<Arc<Self>> {
         static CURRENT: PerProcess<Mutex<Weak<Watcher>>> = PerProcess::new();
         let mut current = CURRENT.get().lock().unwrap();
@@ -89,16 +178,15 @@ impl Watcher {
     }
 
     fn start() -> io::Result<Self> {
-        let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
-        // SAFETY: the call takes only flags, and a descriptor that it returns is ours.
-        let events = match unsafe { libc::syscall(libc::SYS_userfaultfd, flags) } {
-            -1 => return Err(io::Error::last_os_error()),
-            // SAFETY: as above.
-            fd => Fd::from(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
-        };
-        ioctl(&events, HANDSHAKE, [API, FEATURES_REMAP_REMOVE_UNMAP, 0])?;
+        if is_before_5_15() && !counts_events()? {
+            return Err(io::Error::other(
+                "this kernel loses track of concurrent events",
+            ));
+        }
+        let events = open()?;
         let shared = Arc::new(Shared {
             events,
+            reads: AtomicUsize::new(0),
             stop: rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?.into(),
             log: Mutex::new(Log {
                 count: 0,
@@ -120,40 +208,38 @@ impl Watcher {
             forks: fork_count(),
             _thread: thread,
         };
-        let probe = watcher.probe.bytes();
-        watcher.register(probe.as_ptr().addr()..probe.as_ptr().addr() + probe.len())?;
+        register(&watcher.shared.events, range_of(&watcher.probe))?;
         Ok(watcher)
     }
 
-    fn register(&self, range: Range<usize>) -> io::Result<()> {
-        let request = [
-            range.start as u64,
-            range.len() as u64,
-            MODE_WRITE_PROTECT,
-            0,
-        ];
-        ioctl(&self.shared.events, REGISTER, request)
-    }
-
-    /// Makes `losses` report on `range` from now on. The kernel refuses mappings of most files.
-    pub fn watch(&self, range: Range<usize>) -> io::Result<Backing> {
+    /// Makes `losses` report on `range` from now on, and returns the whole mappings that it is in.
+    /// The kernel refuses mappings of most files.
+    pub fn watch(&self, range: Range<usize>) -> io::Result<(Range<usize>, Backing)> {
+        #[cfg(test)]
+        super::verbs::counts::add(|it| it.map_reads += 1);
         // Registering a part of a mapping would split it, and `mremap` refuses a split mapping.
         let (whole, backing) = mappings_around(range)?;
-        self.register(whole)?;
-        Ok(backing)
+        register(&self.shared.events, whole.clone())?;
+        Ok((whole, backing))
     }
 
-    /// Calls `each` for the ranges lost since `cursor`, and moves it on. False if there may be
-    /// more: another thread has unmapped something, whose addresses may already be in use again.
-    pub fn losses(&self, cursor: &mut usize, mut each: impl FnMut(Range<usize>)) -> bool {
+    /// A number that changes with every loss. `None` if one may be on its way: another thread has
+    /// unmapped something, whose addresses may already be in use again. Only the kernel knows that,
+    /// so this takes a system call, but no lock.
+    #[inline]
+    pub fn stamp(&self) -> Option<usize> {
+        #[cfg(test)]
+        super::verbs::counts::add(|it| it.cache_ioctls += 1);
+        let is_sure = self.forks == fork_count() && is_settled(&self.shared.events, &self.probe);
+        is_sure.then(|| self.shared.reads.load(Ordering::SeqCst))
+    }
+
+    /// Calls `each` for the ranges lost since `cursor`, and moves it on. That is all of them up to
+    /// an earlier `stamp`.
+    pub fn losses(&self, cursor: &mut usize, mut each: impl FnMut(Range<usize>)) {
         if self.forks != fork_count() {
-            each(0..usize::MAX);
-            return false;
+            return each(0..usize::MAX);
         }
-        // This fails from before the pages go until their event is read, under the log's lock.
-        let probe = self.probe.bytes();
-        let request = [probe.as_ptr().addr() as u64, probe.len() as u64, 0];
-        let is_settled = ioctl(&self.shared.events, WRITE_PROTECT, request).is_ok();
         let mut lost = ArrayVec::<_, LOG>::new();
         let log = self.shared.log.lock().unwrap();
         if log.count - *cursor > LOG {
@@ -164,7 +250,6 @@ impl Watcher {
         *cursor = log.count;
         drop(log);
         lost.iter().for_each(|&(start, end)| each(start..end));
-        is_settled
     }
 }
 
@@ -183,6 +268,7 @@ impl Shared {
                 break;
             }
             let (mut log, mut message) = (self.log.lock().unwrap(), [0; 32]);
+            self.reads.fetch_add(1, Ordering::SeqCst);
             if rustix::io::read(&self.events, &mut message) == Ok(message.len()) {
                 let word = |at: usize| {
                     u64::from_ne_bytes(std::array::from_fn(|i| message[at + i])) as usize
@@ -231,4 +317,15 @@ fn mappings_around(range: Range<usize>) -> io::Result<(Range<usize>, Backing)> {
         }
     }
     Ok((whole, backing))
+}
+
+#[cfg(test)]
+mod verbs {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs userfaultfd and Linux 5.15: make test-verbs"]
+    fn this_kernel_is_found_to_count_events() {
+        assert!(!is_before_5_15() && counts_events().unwrap());
+    }
 }

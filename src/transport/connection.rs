@@ -182,6 +182,10 @@ pub trait Connection {
         Step::Refused
     }
 
+    /// More will follow the next `access`, which may wait for them until the next poll. The
+    /// worker is not armed.
+    fn expect_more(&mut self) {}
+
     /// Does the first of these puts and gets together, within the call, and returns how many. The next,
     /// if there is one, is left for `access`.
     fn access_together(&mut self, _accesses: &[Access<'_>]) -> usize {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Kind;
-use super::verbs::Rdma;
+use super::verbs::{Pins, Rdma};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::sys::interfaces::{self, Interface, Listing, is_scoped};
@@ -52,7 +52,7 @@ pub struct Registration {
     pub keys: Vec<u8>,
     /// See `Target::device_atomics`.
     pub atomics: bool,
-    pub guard: Option<Box<dyn Send + Sync>>,
+    pub pins: Pins,
 }
 
 /// What peers may do to a region.
@@ -158,7 +158,7 @@ impl Devices {
                 self.rdma
                     .ports()
                     .iter()
-                    .map(|it| resource("rc_verbs", it.name.clone())),
+                    .map(|it| resource(it.transport_name(), it.name.clone())),
             )
             .chain(
                 self.interfaces

@@ -10,7 +10,7 @@ use super::pacing::{Duty, Pacing};
 use super::reactor::Reactor;
 use super::shm::{Follower, Shm};
 use super::tcp::Tcp;
-use super::verbs::Verbs;
+use super::verbs::{Loan, Pins, Verbs};
 use super::{Address, Conn, Devices, Kind, Network, Notice, Path, Token, Transport};
 use crate::error::{Error, Result};
 use crate::sys::fd::Fd;
@@ -93,6 +93,11 @@ impl Host {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn verbs(&self) -> Option<&Verbs> {
+        self.verbs.as_ref()
+    }
+
     /// Readable when an armed worker has something to do.
     pub fn reactor(&self) -> &Reactor {
         &self.reactor
@@ -111,6 +116,11 @@ impl Host {
         self.pacing.hurry();
     }
 
+    /// Has this worker's transfers use a registration of the program's. `None` if no device has it.
+    pub fn lend(&self, pins: &Pins) -> Option<Loan> {
+        self.verbs.as_ref()?.lend(pins)
+    }
+
     /// Whether spinning a little before a sleep would take the core from another thread.
     pub fn is_crowded(&self) -> bool {
         self.pacing.is_crowded()
@@ -122,7 +132,7 @@ impl Host {
         let is_idle = !matches!(follower, Some(follower) if !follower.may_look())
             && !matches!(&self.shm, Some(shm) if !shm.is_idle())
             && !matches!(&self.loopback, Some(loopback) if !loopback.is_idle())
-            && self.verbs.is_none()
+            && self.verbs.as_ref().is_none_or(Verbs::is_idle)
             && self.pacing.skip();
         if is_idle {
             *turn = turn.wrapping_add(1);
@@ -137,7 +147,7 @@ impl Host {
     pub fn is_quiet(&self) -> bool {
         self.shm.as_ref().is_none_or(Shm::is_quiet)
             && self.loopback.as_ref().is_none_or(Loopback::is_idle)
-            && self.verbs.is_none()
+            && self.verbs.as_ref().is_none_or(Verbs::is_idle)
     }
 
     /// As `skip_idle_poll`, while `is_quiet` holds.

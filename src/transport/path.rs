@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::tcp::Target;
+use super::verbs::are_twins;
 use super::{Kind, Port};
 use crate::sys::interfaces::is_scoped;
 
@@ -34,11 +35,13 @@ impl Path {
         Target::of(self).map(|it| it.address.ip())
     }
 
-    /// Whether the two would make two rails: each has a device of its own at both ends.
+    /// Whether the two would make two rails: each has a device of its own at both ends, or they
+    /// share ports that one queue pair cannot fill.
     pub fn is_apart_from(&self, other: &Self) -> bool {
-        self.device != other.device
-            && !self.shares_remote_device(other)
-            && self.is_last_resort() == other.is_last_resort()
+        are_twins(self, other)
+            || self.device != other.device
+                && !self.shares_remote_device(other)
+                && self.is_last_resort() == other.is_last_resort()
     }
 
     fn shares_remote_device(&self, other: &Self) -> bool {
@@ -59,7 +62,7 @@ impl Path {
 pub fn has_spare(paths: &[Path]) -> bool {
     let is_spare = |best: &Path, it: &Path| match it.remote_ip() {
         Some(_) => !it.shares_remote_device(best) && it.is_last_resort() == best.is_last_resort(),
-        None => true,
+        None => !are_twins(best, it),
     };
     matches!(paths, [best, others @ ..] if others.iter().any(|it| is_spare(best, it)))
 }

@@ -5,19 +5,11 @@ use std::io;
 use std::mem::zeroed;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use super::Sysfs;
 use super::ffi::{self, Library};
-
-/// A path under `/sys`, or under the root that `SYSFS_PATH` names, as libibverbs takes it.
-pub fn sysfs(path: impl AsRef<Path>) -> PathBuf {
-    let is_trusted = rustix::process::getuid() == rustix::process::geteuid();
-    let root = std::env::var_os("SYSFS_PATH").filter(|_| is_trusted);
-    PathBuf::from(root.unwrap_or("/sys".into())).join(path)
-}
-
-const DEVICES: &str = "class/infiniband";
 
 /// An object of the library's.
 pub(super) struct Owned<T> {
@@ -74,7 +66,11 @@ pub struct Device {
     pub(super) context: Owned<ffi::ibv_context>,
     pub(super) library: &'static Library,
     attributes: ffi::ibv_device_attr,
+    is_infiniband: bool,
+    /// The most inline bytes that are worth asking for: what the last queue pair got.
+    pub(super) inline: AtomicUsize,
     pub name: String,
+    pub sysfs: Sysfs,
     /// Registered pages stay this process's when it forks.
     pub survives_fork: bool,
 }
@@ -114,6 +110,8 @@ pub struct Route {
 pub enum Event {
     PortUp(u8),
     PortDown(u8),
+    /// Its LID, its GIDs or its partition keys.
+    PortChanged(u8),
     DeviceFailed,
     /// With its number in `enum ibv_event_type`.
     Other(i32),
@@ -133,19 +131,6 @@ impl Route {
 }
 
 impl Device {
-    /// The names of the host's devices, in order. This does not open the library.
-    pub fn names() -> Vec<String> {
-        let entries = std::fs::read_dir(sysfs(DEVICES));
-        let mut names: Vec<_> = entries
-            .into_iter()
-            .flatten()
-            .flatten()
-            .flat_map(|it| it.file_name().into_string())
-            .collect();
-        names.sort();
-        names
-    }
-
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
         let library = ffi::library().map_err(|error| io::Error::other(error.to_string()))?;
         // SAFETY: the list holds `count` devices until it is freed, and each call is given live
@@ -162,13 +147,15 @@ impl Device {
             }
             let context = std::slice::from_raw_parts(list, count as usize)
                 .iter()
-                .filter(|&&it| (*it).transport_type == ffi::IBV_TRANSPORT_IB)
                 .find(|&&it| CStr::from_ptr((*it).name.as_ptr()).to_bytes() == name.as_bytes())
-                .ok_or_else(|| {
-                    io::Error::other("libibverbs has no InfiniBand or RoCE driver for it")
-                })
-                .and_then(|&it| {
-                    Owned::new((library.ibv_open_device)(it), library.ibv_close_device)
+                .ok_or_else(|| io::Error::other("libibverbs has no driver for it"))
+                .and_then(|&it| match (*it).transport_type {
+                    ffi::IBV_TRANSPORT_IB | ffi::IBV_TRANSPORT_UNSPECIFIED => {
+                        Owned::new((library.ibv_open_device)(it), library.ibv_close_device)
+                    }
+                    _ => Err(io::Error::other(
+                        "it is iWARP or usNIC, which are not supported",
+                    )),
                 });
             (library.ibv_free_device_list)(list);
             let context = context?;
@@ -177,6 +164,9 @@ impl Device {
             let domain = (library.ibv_alloc_pd)(context.pointer);
             Self {
                 domain: Owned::new(domain, library.ibv_dealloc_pd)?,
+                is_infiniband: (*(*context.pointer).device).transport_type == ffi::IBV_TRANSPORT_IB,
+                inline: AtomicUsize::new(usize::MAX),
+                sysfs: Sysfs::of(name),
                 context,
                 library,
                 attributes,
@@ -188,14 +178,39 @@ impl Device {
         Ok(Arc::new(device))
     }
 
-    pub fn guid(&self) -> u64 {
-        u64::from_be(self.attributes.node_guid)
+    /// What the functions of one card have in common, in host order.
+    pub fn system_guid(&self) -> u64 {
+        u64::from_be(self.attributes.sys_image_guid)
+    }
+
+    /// What it lacks for reliable queue pairs that share their receive buffers, if anything.
+    pub fn lacks(&self) -> Option<&'static str> {
+        if !self.is_infiniband || self.max_reads() == 0 {
+            Some("reliable connections")
+        } else if self.attributes.max_srq == 0 {
+            Some("shared receive queues")
+        } else {
+            None
+        }
+    }
+
+    /// The device's queue pairs, shared out among all of the machine's processors.
+    pub fn max_pairs_per_processor(&self) -> usize {
+        // SAFETY: it only reads a number.
+        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        self.attributes.max_qp as usize / processors.max(1) as usize
+    }
+
+    /// The most parts that one of our requests gathers.
+    pub fn max_parts(&self) -> usize {
+        super::PARTS.min(self.attributes.max_sge as usize)
     }
 
     pub fn ports(&self) -> u8 {
         self.attributes.phys_port_cnt
     }
 
+    /// The kernel claims none for a device whose replies are not in the host's byte order.
     pub fn has_atomics(&self) -> bool {
         self.attributes.atomic_cap != ffi::IBV_ATOMIC_NONE
     }
@@ -209,36 +224,12 @@ impl Device {
             .clamp(0, 255) as u8
     }
 
-    /// Zero if the device has no shared receive queues.
     pub fn max_shared_receives(&self) -> usize {
         self.attributes.max_srq_wr as usize
     }
 
     pub fn max_completions(&self) -> usize {
         self.attributes.max_cqe as usize
-    }
-
-    /// The resolved sysfs path of its PCI function; an emulated device has none.
-    pub fn pci_path(&self) -> Option<PathBuf> {
-        sysfs(DEVICES)
-            .join(&self.name)
-            .join("device")
-            .canonicalize()
-            .ok()
-    }
-
-    /// Whether it is on another NUMA node than the CPU that runs this thread.
-    pub fn is_far(&self) -> bool {
-        let cpu = rustix::thread::sched_getcpu();
-        let node = self
-            .read("device/numa_node")
-            .and_then(|it| it.parse::<u32>().ok());
-        node.is_some_and(|node| !sysfs(format!("devices/system/cpu/cpu{cpu}/node{node}")).exists())
-    }
-
-    fn read(&self, attribute: &str) -> Option<String> {
-        let text = std::fs::read_to_string(sysfs(DEVICES).join(&self.name).join(attribute));
-        Some(text.ok()?.trim().into())
     }
 
     pub fn port(&self, number: u8) -> io::Result<PortInfo> {
@@ -259,36 +250,8 @@ impl Device {
             mtu: port.active_mtu as u8,
             gids: port.gid_tbl_len as usize,
             pkeys: port.pkey_tbl_len,
-            needs_global: port.flags & ffi::IBV_QPF_GRH_REQUIRED != 0,
+            needs_global: port.flags & ffi::IBV_QPF_GRH_REQUIRED != 0 || port.lid == 0,
         })
-    }
-
-    /// Mbit/s.
-    pub fn speed(&self, port: u8) -> Option<u32> {
-        let rate = self.read(&format!("ports/{port}/rate"))?;
-        Some((rate.split(' ').next()?.parse::<f32>().ok()? * 1000.0) as u32)
-    }
-
-    /// An entry of a port's GID table, unless it is empty. Every release of libibverbs can open
-    /// the device, but only later ones tell an entry's type.
-    pub fn gid(&self, port: u8, is_ethernet: bool, index: u8) -> Option<(Ipv6Addr, LinkLayer)> {
-        let gid: Ipv6Addr = self
-            .read(&format!("ports/{port}/gids/{index}"))?
-            .parse()
-            .ok()?;
-        let layer = if !is_ethernet {
-            LinkLayer::InfiniBand
-        } else if self.read(&format!("ports/{port}/gid_attrs/types/{index}"))? == "RoCE v2" {
-            LinkLayer::RoceV2
-        } else {
-            LinkLayer::RoceV1
-        };
-        (!gid.is_unspecified()).then_some((gid, layer))
-    }
-
-    pub fn pkey(&self, port: u8, index: u16) -> Option<u16> {
-        let text = self.read(&format!("ports/{port}/pkeys/{index}"))?;
-        u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()
     }
 
     /// Readable when `next_event` has something.
@@ -298,22 +261,31 @@ impl Device {
     }
 
     pub fn next_event(&self) -> Option<Event> {
-        // SAFETY: the call fills in the event, which is acknowledged once.
-        let event = unsafe {
-            let mut event = zeroed();
+        // SAFETY: the call fills in the event, which is acknowledged once. Until then the queue pair
+        // that it names cannot be destroyed, and that pair's context is its flag.
+        unsafe {
+            let mut raw = zeroed();
             check((self.library.ibv_get_async_event)(
                 self.context.pointer,
-                &mut event,
+                &mut raw,
             ))
             .ok()?;
-            (self.library.ibv_ack_async_event)(&mut event);
-            event
-        };
-        Some(match event.event_type {
-            ffi::IBV_EVENT_PORT_ACTIVE => Event::PortUp(event.port_num as u8),
-            ffi::IBV_EVENT_PORT_ERR => Event::PortDown(event.port_num as u8),
-            ffi::IBV_EVENT_DEVICE_FATAL => Event::DeviceFailed,
-            other => Event::Other(other),
-        })
+            let port = raw.element.port_num as u8;
+            let event = match raw.event_type {
+                ffi::IBV_EVENT_PORT_ACTIVE => Event::PortUp(port),
+                ffi::IBV_EVENT_PORT_ERR => Event::PortDown(port),
+                ffi::IBV_EVENT_LID_CHANGE
+                | ffi::IBV_EVENT_PKEY_CHANGE
+                | ffi::IBV_EVENT_GID_CHANGE => Event::PortChanged(port),
+                ffi::IBV_EVENT_DEVICE_FATAL => Event::DeviceFailed,
+                other => Event::Other(other),
+            };
+            if raw.event_type == ffi::IBV_EVENT_QP_LAST_WQE_REACHED {
+                let is_spent = (*raw.element.qp).qp_context.cast::<AtomicBool>();
+                (*is_spent).store(true, Ordering::Release);
+            }
+            (self.library.ibv_ack_async_event)(&mut raw);
+            Some(event)
+        }
     }
 }

@@ -49,11 +49,13 @@ macro_rules! constants {
 }
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+    (
+        $($name:ident($($argument:ty),*) $(-> $result:ty)?;)*
+        [$($newer:ident($($newer_argument:ty),*) -> $newer_result:ty;)*]
+    ) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            /// Since rdma-core 35.
-            pub ibv_is_fork_initialized: Option<unsafe extern "C" fn() -> c_int>,
+            $(pub $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> $newer_result>,)*
         }
 
         fn open() -> Result<Library, libloading::Error> {
@@ -63,7 +65,7 @@ macro_rules! functions {
                 let library = std::mem::ManuallyDrop::new(library);
                 Ok(Library {
                     $($name: *library.get(stringify!($name).as_bytes())?,)*
-                    ibv_is_fork_initialized: library.get(b"ibv_is_fork_initialized").ok().map(|it| *it),
+                    $($newer: library.get(stringify!($newer).as_bytes()).ok().map(|it| *it),)*
                 })
             }
         }
@@ -111,6 +113,12 @@ functions! {
     ibv_destroy_qp(*mut ibv_qp) -> c_int;
     ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
     ibv_destroy_ah(*mut ibv_ah) -> c_int;
+    // Older releases lack these.
+    [
+        ibv_is_fork_initialized() -> c_int;
+        ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, c_int) -> *mut ibv_mr;
+        ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+    ]
 }
 
 structures! {
@@ -137,9 +145,13 @@ structures! {
     ibv_device_attr {
         fw_ver: [c_char; 64],
         node_guid: u64,
-        _ids: [u32; 10],
+        sys_image_guid: u64,
+        _ids: [u32; 7],
+        max_qp: c_int,
         max_qp_wr: c_int,
-        _segments: [c_int; 4],
+        _flags: u32,
+        max_sge: c_int,
+        _queues: [c_int; 2],
         max_cqe: c_int,
         _regions: [c_int; 2],
         max_qp_rd_atom: c_int,
@@ -147,7 +159,8 @@ structures! {
         max_qp_init_rd_atom: c_int,
         _initiator: c_int,
         atomic_cap: c_int,
-        _others: [c_int; 12],
+        _others: [c_int; 11],
+        max_srq: c_int,
         max_srq_wr: c_int,
         max_srq_sge: c_int,
         max_pkeys: u16,
@@ -168,10 +181,8 @@ structures! {
         port_cap_flags2: u16,
     };
     ibv_async_event {
-        port_num as "element.port_num": c_int,
-        _element: c_int,
+        element: Subject,
         event_type: c_int,
-        _end: [usize; 0],
     };
     ibv_mr {
         _owners: [usize; 2],
@@ -202,7 +213,9 @@ structures! {
         srq_limit as "attr.srq_limit": u32,
     };
     ibv_qp {
-        _owners: [usize; 6],
+        context: *mut ibv_context,
+        qp_context: *mut c_void,
+        _owners: [usize; 4],
         handle: u32,
         qp_num: u32,
     } "..";
@@ -288,6 +301,14 @@ structures! {
     };
 }
 
+/// What an `ibv_async_event` is about, which its type tells.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub union Subject {
+    pub qp: *mut ibv_qp,
+    pub port_num: c_int,
+}
+
 /// The union `wr` of `ibv_send_wr`, whose members have their fields in this order.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -314,6 +335,7 @@ pub struct DatagramOperands(pub *mut ibv_ah, pub u32, pub u32);
 
 constants! {
     IBV_TRANSPORT_IB: c_int = 0;
+    IBV_TRANSPORT_UNSPECIFIED: c_int = 4;
     IBV_ATOMIC_NONE: c_int = 0;
     IBV_FORK_UNNEEDED: c_int = 2;
     IBV_PORT_ACTIVE: c_int = 4;
@@ -322,10 +344,15 @@ constants! {
     IBV_EVENT_DEVICE_FATAL: c_int = 8;
     IBV_EVENT_PORT_ACTIVE: c_int = 9;
     IBV_EVENT_PORT_ERR: c_int = 10;
+    IBV_EVENT_LID_CHANGE: c_int = 11;
+    IBV_EVENT_PKEY_CHANGE: c_int = 12;
+    IBV_EVENT_QP_LAST_WQE_REACHED: c_int = 16;
+    IBV_EVENT_GID_CHANGE: c_int = 18;
     IBV_ACCESS_LOCAL_WRITE: c_int = 1;
     IBV_ACCESS_REMOTE_WRITE: c_int = 2;
     IBV_ACCESS_REMOTE_READ: c_int = 4;
     IBV_ACCESS_REMOTE_ATOMIC: c_int = 8;
+    IBV_ACCESS_RELAXED_ORDERING: c_int = 1 << 20;
     IBV_WC_SUCCESS: u32 = 0;
     IBV_WC_WR_FLUSH_ERR: u32 = 5;
     IBV_WC_REM_INV_REQ_ERR: u32 = 9;
@@ -333,6 +360,7 @@ constants! {
     IBV_WC_RETRY_EXC_ERR: u32 = 12;
     IBV_QPT_RC: u32 = 2;
     IBV_QPT_UD: u32 = 4;
+    IBV_QPS_RESET: u32 = 0;
     IBV_QPS_INIT: u32 = 1;
     IBV_QPS_RTR: u32 = 2;
     IBV_QPS_RTS: u32 = 3;

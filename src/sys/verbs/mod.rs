@@ -7,16 +7,20 @@ mod ffi;
 mod memory;
 mod pair;
 mod queues;
+mod sysfs;
 
-#[cfg(test)]
-pub use device::sysfs;
 pub use device::{Device, Event, LinkLayer, PortInfo, Route};
 pub use memory::{Access, Key, Local, Pinned, Region};
-pub use pair::{Destination, Payload, Peer, QueuePair, Remote, Retries, Verb, Work};
+pub use pair::{AddressHandle, Destination, Payload, Peer, QueuePair, Remote, Retries, Verb, Work};
 pub use queues::{Completion, CompletionQueue, Fault, ReceiveQueue};
+pub use sysfs::Sysfs;
 
-/// The most requests that one call posts.
+/// The most receives that one call posts, and completions that one reads.
 pub const BATCH: usize = 16;
+/// The most send requests that one call posts.
+pub const CHAIN: usize = 32;
+/// The most parts that one request gathers: a frame's header, body and trailer.
+pub const PARTS: usize = 3;
 
 /// How often this thread has made the calls of the data path.
 #[cfg(test)]
@@ -28,11 +32,15 @@ pub mod counts {
         pub signalled: usize,
         pub post_recv: usize,
         pub reg_mr: usize,
+        /// The registration cache's: taking its lock, asking about losses, and listing mappings.
+        pub cache_locks: usize,
+        pub cache_ioctls: usize,
+        pub map_reads: usize,
     }
 
     thread_local!(static COUNTS: std::cell::RefCell<Counts> = Default::default());
 
-    pub(super) fn add(change: impl FnOnce(&mut Counts)) {
+    pub fn add(change: impl FnOnce(&mut Counts)) {
         COUNTS.with_borrow_mut(change);
     }
 
@@ -71,5 +79,11 @@ pub mod standin {
         let before = unsafe { control(words[0].as_ptr(), words[1].as_ptr(), value) };
         assert!(before >= 0, "{device} has no {name}");
         before
+    }
+
+    /// A counter, which then starts again.
+    #[track_caller]
+    pub fn take(device: &str, name: &str) -> i64 {
+        set(device, name, 0)
     }
 }

@@ -5,12 +5,13 @@ use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::device::{Device, Owned, Route, check};
 use super::ffi::{self, AtomicOperands, DatagramOperands, RdmaOperands};
 use super::queues::post_receives;
-use super::{Access, BATCH, CompletionQueue, Key, Local, ReceiveQueue};
+use super::{Access, CHAIN, CompletionQueue, Key, Local, PARTS, ReceiveQueue};
 use crate::sys::span::Src;
 
 /// Datagrams with another key are dropped by the device.
@@ -51,6 +52,9 @@ pub enum Payload<'a> {
     /// Copied into the request. At most `QueuePair::max_inline` bytes.
     Inline(Src<'a>),
     Registered(Local),
+    /// The same in parts: at most `Device::max_parts`.
+    InlineParts(&'a [Src<'a>]),
+    RegisteredParts(&'a [Local]),
 }
 
 #[derive(Clone, Copy)]
@@ -63,15 +67,21 @@ pub struct Work<'a> {
 }
 
 /// A datagram queue pair on some port.
+#[derive(Clone)]
 pub struct Destination {
-    handle: Owned<ffi::ibv_ah>,
-    _device: Arc<Device>,
-    number: u32,
+    pub port: Arc<AddressHandle>,
+    pub number: u32,
 }
 
-impl Destination {
+/// The way to a remote port.
+pub struct AddressHandle {
+    handle: Owned<ffi::ibv_ah>,
+    _device: Arc<Device>,
+}
+
+impl AddressHandle {
     /// On Ethernet this waits for the neighbour's address, if the kernel does not know it.
-    pub fn new(device: &Arc<Device>, route: &Route, number: u32) -> io::Result<Self> {
+    pub fn new(device: &Arc<Device>, route: &Route) -> io::Result<Self> {
         // SAFETY: the domain is live.
         let handle = unsafe {
             (device.library.ibv_create_ah)(device.domain.pointer, &mut route.attributes())
@@ -80,7 +90,6 @@ impl Destination {
         Ok(Self {
             handle,
             _device: device.clone(),
-            number,
         })
     }
 }
@@ -106,6 +115,12 @@ pub struct Retries {
 }
 
 impl Retries {
+    /// The least time for which the device goes on trying, unless it has no limit.
+    pub fn patience(&self) -> Option<Duration> {
+        let code = Some(self.timeout_code()).filter(|&it| it > 0)?;
+        Some(Duration::from_nanos(4096 << code) * (u32::from(self.count) + 1))
+    }
+
     /// The device waits 4.096 µs times 2 to this power; 0 means for ever.
     fn timeout_code(&self) -> u8 {
         let power = (self.timeout.as_secs_f64() / 4.096e-6).log2().round();
@@ -135,12 +150,15 @@ pub struct QueuePair {
     handle: Owned<ffi::ibv_qp>,
     completions: Arc<CompletionQueue>,
     _receives: Option<Arc<ReceiveQueue>>,
+    /// `Device::next_event` sets it.
+    is_spent: Arc<AtomicBool>,
     pub number: u32,
     pub max_inline: usize,
 }
 
 impl QueuePair {
     fn new(
+        kind: u32,
         completions: &Arc<CompletionQueue>,
         receives: Option<&Arc<ReceiveQueue>>,
         depth: usize,
@@ -148,23 +166,24 @@ impl QueuePair {
     ) -> io::Result<Self> {
         let device = &completions.device;
         let own_receives = u32::from(receives.is_none());
+        let is_spent = Arc::new(AtomicBool::new(false));
         let mut attributes = ffi::ibv_qp_init_attr {
-            qp_context: null_mut(),
+            qp_context: Arc::as_ptr(&is_spent).cast_mut().cast(),
             send_cq: completions.handle.pointer,
             recv_cq: completions.handle.pointer,
             srq: receives.map_or(null_mut(), |it| it.handle.pointer),
             cap: ffi::ibv_qp_cap {
                 max_send_wr: depth as u32,
                 max_recv_wr: depth as u32 * own_receives,
-                max_send_sge: 1,
+                max_send_sge: if kind == ffi::IBV_QPT_RC {
+                    device.max_parts() as u32
+                } else {
+                    1
+                },
                 max_recv_sge: own_receives,
                 max_inline_data: inline as u32,
             },
-            qp_type: if receives.is_some() {
-                ffi::IBV_QPT_RC
-            } else {
-                ffi::IBV_QPT_UD
-            },
+            qp_type: kind,
             sq_sig_all: 0,
         };
         // SAFETY: the domain and the queues are live, and a pair that was returned can be read.
@@ -174,6 +193,7 @@ impl QueuePair {
                 handle: Owned::new(pair, device.library.ibv_destroy_qp)?,
                 completions: completions.clone(),
                 _receives: receives.cloned(),
+                is_spent,
                 number: (*pair).qp_num,
                 max_inline: inline,
             })
@@ -197,36 +217,47 @@ impl QueuePair {
         check(unsafe { modify(self.handle.pointer, &mut attributes, mask) })
     }
 
-    /// Ready for datagrams both ways, with `depth` requests in each queue.
-    pub fn datagram(
-        completions: &Arc<CompletionQueue>,
-        depth: usize,
-        port: u8,
-        pkey_index: u16,
-    ) -> io::Result<Self> {
-        let pair = Self::new(completions, None, depth, 0)?;
-        pair.enter(ffi::IBV_QPS_INIT, |it| {
+    /// With `depth` requests in each queue, and ready for `start`.
+    pub fn datagram(completions: &Arc<CompletionQueue>, depth: usize) -> io::Result<Self> {
+        Self::new(ffi::IBV_QPT_UD, completions, None, depth, 0)
+    }
+
+    /// Makes a datagram pair ready both ways.
+    pub fn start(&self, port: u8, pkey_index: u16) -> io::Result<()> {
+        self.enter(ffi::IBV_QPS_INIT, |it| {
             (it.port_num, it.pkey_index, it.qkey) = (port, pkey_index, QKEY);
             ffi::IBV_QP_PORT | ffi::IBV_QP_PKEY_INDEX | ffi::IBV_QP_QKEY
         })?;
-        pair.enter(ffi::IBV_QPS_RTR, |_| 0)?;
-        pair.enter(ffi::IBV_QPS_RTS, |_| ffi::IBV_QP_SQ_PSN)?;
-        Ok(pair)
+        self.enter(ffi::IBV_QPS_RTR, |_| 0)?;
+        self.enter(ffi::IBV_QPS_RTS, |_| ffi::IBV_QP_SQ_PSN)
+    }
+
+    /// Empties both queues with no completions. The pair keeps its number, and can `start` again.
+    pub fn reset(&self) -> io::Result<()> {
+        self.enter(ffi::IBV_QPS_RESET, |_| 0)
     }
 
     /// Ready for `connect`, with as much of `inline` as the device gives.
     pub fn reliable(
         completions: &Arc<CompletionQueue>,
-        receives: &Arc<ReceiveQueue>,
+        receives: Option<&Arc<ReceiveQueue>>,
         (depth, inline): (usize, usize),
         port: u8,
         pkey_index: u16,
     ) -> io::Result<Self> {
-        // No query tells the limit.
-        let create = |inline| Self::new(completions, Some(receives), depth, inline);
-        let pair = create(inline)
-            .or_else(|_| create(inline / 4))
-            .or_else(|_| create(0))?;
+        // No query tells the limit, so it is found in steps.
+        const STEP: usize = 32;
+        let known = &completions.device.inline;
+        let mut size = inline.min(known.load(Ordering::Relaxed));
+        let pair = loop {
+            match Self::new(ffi::IBV_QPT_RC, completions, receives, depth, size) {
+                Err(_) if size > 0 => size = size.saturating_sub(STEP),
+                result => break result?,
+            }
+        };
+        if size < inline {
+            known.store(size, Ordering::Relaxed);
+        }
         let atomics = if completions.device.has_atomics() {
             Access::ATOMIC
         } else {
@@ -269,6 +300,12 @@ impl QueuePair {
         self.enter(ffi::IBV_QPS_ERR, |_| 0)
     }
 
+    /// After `halt`: whether the device has said that it holds no more buffers of the shared queue.
+    /// Their completions may still be unread.
+    pub fn is_spent(&self) -> bool {
+        self.is_spent.load(Ordering::Acquire)
+    }
+
     /// For a datagram pair, which has a receive queue of its own.
     pub fn post_receives(&self, buffers: impl Iterator<Item = (u64, Local)>) -> io::Result<()> {
         let context = self.completions.device.context.pointer;
@@ -276,30 +313,26 @@ impl QueuePair {
         unsafe { post_receives((*context).post_recv, self.handle.pointer.cast(), buffers) }
     }
 
-    /// Posts between one and `BATCH` requests with one call.
+    /// Posts between one and `CHAIN` requests with one call.
     #[inline]
     pub fn post(&self, batch: &[Work<'_>]) -> io::Result<()> {
-        assert!((1..=BATCH).contains(&batch.len()));
+        assert!((1..=CHAIN).contains(&batch.len()));
         #[cfg(test)]
         super::counts::add(|it| {
             it.post_send += 1;
             it.requests += batch.len();
             it.signalled += batch.iter().filter(|work| work.signalled).count();
         });
-        let mut space = MaybeUninit::<[(ffi::ibv_send_wr, ffi::ibv_sge); BATCH]>::uninit();
-        let (slots, mut next) = (
-            space
-                .as_mut_ptr()
-                .cast::<(ffi::ibv_send_wr, ffi::ibv_sge)>(),
-            null_mut(),
-        );
+        type Slot = (ffi::ibv_send_wr, [ffi::ibv_sge; PARTS]);
+        let mut space = MaybeUninit::<[Slot; CHAIN]>::uninit();
+        let (slots, mut next) = (space.as_mut_ptr().cast::<Slot>(), null_mut());
         // SAFETY: the array has room for the batch and outlives the call, as does inline data.
         // The device checks all other memory against its region.
         unsafe {
             for (index, work) in batch.iter().enumerate().rev() {
                 let slot = slots.add(index);
                 slot.write(work.request());
-                ((*slot).0.next, (*slot).0.sg_list) = (next, &raw const (*slot).1);
+                ((*slot).0.next, (*slot).0.sg_list) = (next, (&raw const (*slot).1).cast());
                 next = &raw mut (*slot).0;
             }
             let post = (*self.completions.device.context.pointer).post_send;
@@ -310,22 +343,32 @@ impl QueuePair {
 
 impl Work<'_> {
     #[inline(always)]
-    fn request(&self) -> (ffi::ibv_send_wr, ffi::ibv_sge) {
+    fn request(&self) -> (ffi::ibv_send_wr, [ffi::ibv_sge; PARTS]) {
         // SAFETY: both structures hold only integers and raw pointers.
-        let (mut request, mut segment): (ffi::ibv_send_wr, ffi::ibv_sge) = unsafe { zeroed() };
+        let (mut request, mut segments): (ffi::ibv_send_wr, [ffi::ibv_sge; PARTS]) =
+            unsafe { zeroed() };
         request.wr_id = self.id;
         request.send_flags = ffi::IBV_SEND_SIGNALED * u32::from(self.signalled);
+        let mut add = |segment: ffi::ibv_sge| {
+            segments[request.num_sge as usize] = segment;
+            // To some devices, a segment of no bytes is one of 2 GiB.
+            request.num_sge += i32::from(segment.length > 0);
+        };
+        let inline = |data: Src<'_>| ffi::ibv_sge {
+            addr: data.as_ptr().expose_provenance() as u64,
+            length: data.len() as u32,
+            lkey: 0,
+        };
         match self.payload {
             Payload::None => {}
-            Payload::Inline(data) => {
-                (segment.addr, segment.length) =
-                    (data.as_ptr().expose_provenance() as u64, data.len() as u32);
-                request.send_flags |= ffi::IBV_SEND_INLINE;
-            }
-            Payload::Registered(local) => segment = local.0,
+            Payload::Inline(data) => add(inline(data)),
+            Payload::Registered(local) => add(local.0),
+            Payload::InlineParts(parts) => parts.iter().for_each(|&it| add(inline(it))),
+            Payload::RegisteredParts(parts) => parts.iter().for_each(|it| add(it.0)),
         }
-        // To some devices, a segment of no bytes is one of 2 GiB.
-        request.num_sge = (segment.length > 0).into();
+        if matches!(self.payload, Payload::Inline(_) | Payload::InlineParts(_)) {
+            request.send_flags |= ffi::IBV_SEND_INLINE;
+        }
         let operands = &mut request.wr;
         request.opcode = match self.verb {
             Verb::Send(immediate) => {
@@ -333,7 +376,7 @@ impl Work<'_> {
                 ffi::IBV_WR_SEND_WITH_IMM
             }
             Verb::Datagram(to) => {
-                operands.ud = DatagramOperands(to.handle.pointer, to.number, QKEY);
+                operands.ud = DatagramOperands(to.port.handle.pointer, to.number, QKEY);
                 ffi::IBV_WR_SEND
             }
             Verb::Write(to) => {
@@ -353,7 +396,7 @@ impl Work<'_> {
                 ffi::IBV_WR_ATOMIC_CMP_AND_SWP
             }
         };
-        (request, segment)
+        (request, segments)
     }
 }
 

@@ -186,9 +186,10 @@ pub fn atomics_match_the_processors(kind: Kind) {
                 target: &target,
             },
         );
+        // A device could change four bytes only by way of the eight around them.
         assert_eq!(
             outcome,
-            target.device_atomics.then(|| Ok(op.apply(word).unwrap())),
+            (target.device_atomics && width == 8).then(|| Ok(op.apply(word).unwrap())),
             "{op:?}"
         );
     }

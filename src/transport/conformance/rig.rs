@@ -1,12 +1,13 @@
 //! Two workers' transports and a connection between them, driven from one thread.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
 use crate::error::Result;
-use crate::settings::{DeviceFilter, Settings, Transports};
+use crate::settings::{DeviceFilter, IbSettings, Settings, Transports};
 use crate::sys::span::{Dst, Src};
 use crate::transport::{Access, Conn, Devices, Host, Kind, Network, Notice, Outcome, Step, Token};
 
@@ -49,6 +50,11 @@ pub fn lend(bytes: &mut [u8]) -> Dst<'static> {
     unsafe { Dst::from_raw(bytes.as_mut_ptr(), bytes.len()) }
 }
 
+thread_local! {
+    /// How this test's verbs connections differ from the usual.
+    pub static VERBS_VARIANT: Cell<fn(&mut IbSettings)> = Cell::new(|_| {});
+}
+
 pub fn settings(kind: Kind, devices: &str) -> Settings {
     let is = |it| kind == it;
     let transports = Transports {
@@ -59,11 +65,13 @@ pub fn settings(kind: Kind, devices: &str) -> Settings {
         tcp: is(Kind::Tcp),
         verbs: is(Kind::Verbs),
     };
-    Settings {
+    let mut settings = Settings {
         transports,
         net_devices: DeviceFilter::parse(devices),
         ..Settings::default()
-    }
+    };
+    VERBS_VARIANT.get()(&mut settings.ib);
+    settings
 }
 
 /// Calls `is_done` until it is true.
@@ -90,7 +98,15 @@ impl Node {
     }
 
     pub fn open(settings: Settings, sleeps: bool) -> Self {
-        let devices = Arc::new(Devices::discover(settings).unwrap());
+        Self::on(Arc::new(Devices::discover(settings).unwrap()), sleeps)
+    }
+
+    /// Another worker of a context.
+    pub fn beside(devices: Arc<Devices>) -> Self {
+        Self::on(devices, true)
+    }
+
+    fn on(devices: Arc<Devices>, sleeps: bool) -> Self {
         Self {
             ready: Vec::new(),
             accepted: Vec::new(),

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
+use super::atomics::Attempt;
 use super::buffers::SEGMENT;
-use super::rdma::find_key;
+use super::message::Id;
+use super::pins::find_key;
 use super::sends::{Class, Held, OWN_EPOCH, PEER_EPOCH, Sends, Signal};
 use crate::error::Error;
 use crate::sys::bytes::Reader;
@@ -27,43 +29,39 @@ const PIECE: usize = 1 << 20;
 const GRACE: Duration = Duration::from_secs(60);
 
 /// How an operation's outcome follows from its last request.
+#[derive(Clone, Copy)]
 pub enum Ending {
     Plain,
     /// The request's buffer holds what goes here.
     Copy(Dst<'static>),
-    /// The result is the peer's epoch, which must still be this.
+    /// A pull has its data, which holds if the peer's epoch is still this.
+    Pulled(u64),
+    /// The result is that epoch.
     Epoch(u64),
-    /// The result is the outcome.
-    Fetched,
-    Swap(Swap),
+    Atomic(Attempt),
 }
 
-/// One try at an atomic that the device lacks, as a compare-and-swap of the word around it.
-#[derive(Clone, Copy)]
-pub struct Swap {
-    op: AtomicOp,
-    word: Remote,
-    /// The operand's bytes within the word.
-    offset: usize,
-    width: usize,
-    expected: u64,
+/// What is known of an operation beforehand.
+#[derive(Default)]
+pub struct Hints {
+    /// The program's own registration of the local buffer.
+    pub region: Option<Arc<Region>>,
+    pub is_on_gpu: bool,
+    /// It may wait to share a post with the next.
+    pub is_batched: bool,
 }
 
-impl Swap {
-    /// What the operation finds in a word that holds `before`, and what it leaves there.
-    fn apply(&self, before: u64) -> (u64, u64) {
-        #[repr(align(8))]
-        struct Word([u8; 8]);
-        let mut word = Word(before.to_ne_bytes());
-        let found = self.op.apply(
-            Dst::from(&mut word.0[..])
-                .skip(self.offset)
-                .take(self.width),
-        );
-        (
-            found.expect("an aligned operand"),
-            u64::from_ne_bytes(word.0),
-        )
+impl Hints {
+    #[inline]
+    fn own_region(&mut self, data: Src<'_>, rights: Rights) -> Option<Arc<Region>> {
+        let range = data.as_ptr().addr()..data.as_ptr().addr() + data.len();
+        self.region.take().filter(|it| it.covers(&range, rights))
+    }
+
+    #[inline]
+    fn any_region(&mut self, sends: &Sends, data: Src<'_>, rights: Rights) -> Option<Arc<Region>> {
+        let own = self.own_region(data, rights);
+        own.or_else(|| (!self.is_on_gpu).then(|| sends.rail.region(data, rights))?)
     }
 }
 
@@ -75,8 +73,7 @@ struct Transfer {
     address: usize,
     remote: Remote,
     left: usize,
-    /// For a pull.
-    epoch: Option<u64>,
+    ending: Ending,
 }
 
 /// Regions of revoked exposures, and when the last was added.
@@ -108,7 +105,7 @@ impl Drop for Exposed {
 pub struct Direct {
     backlog: VecDeque<Transfer>,
     pub finished: VecDeque<(u64, Outcome)>,
-    /// A `Swap` is under way. Later atomics wait for it, since it may have to be repeated.
+    /// An atomic that may have to be repeated is under way. Later ones wait for it.
     is_swapping: bool,
     /// A word, and what our last atomic left in it: a good guess for the next.
     last_word: (u64, u64),
@@ -123,9 +120,7 @@ pub fn remote(sends: &Sends, access: &Access<'_>) -> Option<Remote> {
     let rights = match access.operation {
         Operation::Put(_) => Rights::WRITE,
         Operation::Get(_) => Rights::READ,
-        Operation::Atomic(_, width @ (4 | 8)) if access.address.is_multiple_of(width as u64) => {
-            Rights::ATOMIC
-        }
+        Operation::Atomic(_, 8) if access.address.is_multiple_of(8) => Rights::ATOMIC,
         Operation::Atomic(..) => return None,
     };
     let key = find_key(
@@ -141,12 +136,27 @@ pub fn remote(sends: &Sends, access: &Access<'_>) -> Option<Remote> {
 }
 
 impl Direct {
-    pub fn expose(&self, sends: &Sends, data: Src<'_>) -> Option<Exposure> {
-        let region = sends.rail.port.adapter.cache.get(data, Rights::READ)?;
+    /// Whether nothing of it is under way, and nothing is exposed.
+    pub fn is_idle(&self, sends: &Sends) -> bool {
+        self.backlog.is_empty()
+            && self.finished.is_empty()
+            && !sends.has_operations()
+            && Rc::strong_count(&self.parked) == 1
+    }
+
+    /// The description names the connection, since an epoch means nothing on any other.
+    pub fn expose(
+        &self,
+        sends: &Sends,
+        id: Id,
+        data: Src<'_>,
+        mut hints: Hints,
+    ) -> Option<Exposure> {
+        let region = hints.any_region(sends, data, Rights::READ)?;
         let words = [
             data.as_ptr().addr() as u64,
-            sends.word(OWN_EPOCH),
-            region.key.into(),
+            sends.words.word(OWN_EPOCH),
+            id.other().0 << 32 | u64::from(region.key),
         ];
         let exposed = Exposed {
             region,
@@ -161,7 +171,7 @@ impl Direct {
 
     /// A pull reads our epoch after its data. The peer's copy only spares it hopeless pulls.
     pub fn revoke(&mut self, sends: &Sends) {
-        let epoch = sends.word(OWN_EPOCH) + 1;
+        let epoch = sends.words.word(OWN_EPOCH) + 1;
         AtomicOp::Swap(epoch).apply(sends.words.bytes(OWN_EPOCH, 8));
         // Whatever the program writes to those buffers next comes after the new epoch.
         fence(Ordering::SeqCst);
@@ -177,162 +187,115 @@ impl Direct {
 
     pub fn pull(
         &mut self,
-        sends: &mut Sends,
+        (sends, id): (&Sends, Id),
         ticket: u64,
         into: Dst<'_>,
-        exposure: &[u8],
-        offset: usize,
-    ) -> Step {
+        (exposure, offset): (&[u8], usize),
+        mut hints: Hints,
+    ) -> Option<Step> {
         let mut exposure = Reader(exposure);
-        let (Some(address), Some(epoch), Some(key)) =
-            (exposure.u64(), exposure.u64(), exposure.u32())
-        else {
-            return Step::Refused;
-        };
-        if epoch < sends.word(PEER_EPOCH) {
-            return Step::Refused;
+        let (address, epoch, key) = (exposure.u64()?, exposure.u64()?, exposure.u32()?);
+        if exposure.u32()? != id.0 as u32 || epoch < sends.words.word(PEER_EPOCH) {
+            return None;
         }
-        self.transfer(
-            sends,
-            ticket,
-            Operation::Get(into),
-            Remote { address, key }.offset(offset),
-            Some(epoch),
-        )
-    }
-
-    fn transfer(
-        &mut self,
-        sends: &Sends,
-        ticket: u64,
-        operation: Operation<'_>,
-        remote: Remote,
-        epoch: Option<u64>,
-    ) -> Step {
-        let (data, rights, verb): (_, _, fn(_) -> _) = match operation {
-            Operation::Put(data) => (data, Rights::NONE, Verb::Write),
-            Operation::Get(into) => (into.as_src(), Rights::LOCAL_WRITE, Verb::Read),
-            Operation::Atomic(..) => return Step::Refused,
-        };
-        if data.is_empty() {
-            return Step::Done;
+        if into.is_empty() {
+            return Some(Step::Done);
         }
-        let Some(region) = sends.rail.port.adapter.cache.get(data, rights) else {
-            return Step::Refused;
-        };
-        let (address, left) = (data.as_ptr().addr(), data.len());
         self.backlog.push_back(Transfer {
             ticket,
-            verb,
-            region,
-            address,
-            remote,
-            left,
-            epoch,
+            verb: Verb::Read,
+            region: hints.any_region(sends, into.as_src(), Rights::LOCAL_WRITE)?,
+            address: into.as_ptr().addr(),
+            remote: Remote { address, key }.offset(offset),
+            left: into.len(),
+            ending: Ending::Pulled(epoch),
         });
-        Step::Started
+        Some(Step::Started)
     }
 
     #[inline]
-    pub fn access(&mut self, sends: &mut Sends, ticket: u64, access: &Access<'_>) -> Step {
+    pub fn access(
+        &mut self,
+        sends: &mut Sends,
+        ticket: u64,
+        access: &Access<'_>,
+        mut hints: Hints,
+    ) -> Step {
         let Some(remote) = remote(sends, access) else {
             return Step::Refused;
         };
         if !self.backlog.is_empty() || sends.room(Class::Direct) == 0 {
             return Step::Busy;
         }
-        let held = |buffer, ending| Held {
-            buffer,
-            _region: None,
-            ending: Some((ticket, ending)),
-        };
-        match access.operation {
-            Operation::Put(data) if data.len() <= sends.pair.max_inline => {
-                sends.post_one(
-                    Verb::Write(remote),
-                    Payload::Inline(data),
-                    held(None, Ending::Plain),
-                    Signal::Soon,
-                );
-            }
-            Operation::Put(data) if data.len() <= SEGMENT => {
-                let Some(buffer) = sends.take_buffer() else {
-                    return Step::Busy;
-                };
-                sends.rail.send_buffers.bytes(buffer).copy_from(data);
-                let payload = Payload::Registered(sends.rail.send_buffers.part(buffer, data.len()));
-                sends.post_one(
-                    Verb::Write(remote),
-                    payload,
-                    held(Some(buffer), Ending::Plain),
-                    Signal::Soon,
-                );
-            }
-            Operation::Get(into) if into.len() <= SEGMENT => {
-                let Some(buffer) = sends.take_buffer() else {
-                    return Step::Busy;
-                };
-                let payload = Payload::Registered(sends.rail.send_buffers.part(buffer, into.len()));
-                // SAFETY: an operation's memory stays valid until it has ended.
-                let into = unsafe { Dst::from_raw(into.as_ptr(), into.len()) };
-                sends.post_one(
-                    Verb::Read(remote),
-                    payload,
-                    held(Some(buffer), Ending::Copy(into)),
-                    Signal::Now,
-                );
-            }
+        let (data, rights, verb, signal): (_, _, fn(_) -> _, _) = match access.operation {
+            Operation::Put(data) => (data, Rights::NONE, Verb::Write, Signal::Soon),
+            Operation::Get(into) => (into.as_src(), Rights::LOCAL_WRITE, Verb::Read, Signal::Now),
             Operation::Atomic(..) if self.is_swapping => return Step::Busy,
-            Operation::Atomic(AtomicOp::Add(value), 8) => fetch(
-                sends,
-                ticket,
-                Verb::FetchAdd(remote, value),
-                Ending::Fetched,
-            ),
-            Operation::Atomic(AtomicOp::CompareSwap { expected, new }, 8) => {
-                fetch(
+            Operation::Atomic(op, _) => {
+                let (address, value) = self.last_word;
+                let guess = if address == remote.address { value } else { 0 };
+                self.try_atomic(
                     sends,
                     ticket,
-                    Verb::CompareSwap(remote, expected, new),
-                    Ending::Fetched,
-                );
-            }
-            Operation::Atomic(op, width) => {
-                let word = Remote {
-                    address: remote.address & !7,
-                    ..remote
-                };
-                let expected = if self.last_word.0 == word.address {
-                    self.last_word.1
-                } else {
-                    0
-                };
-                self.swap(
-                    sends,
-                    ticket,
-                    Swap {
+                    Attempt {
                         op,
-                        word,
-                        offset: remote.address as usize % 8,
-                        width,
-                        expected,
+                        word: remote,
+                        guess,
                     },
                 );
+                return Step::Started;
             }
-            operation => return self.transfer(sends, ticket, operation, remote, None),
+        };
+        // SAFETY: an operation's memory stays valid until it has ended.
+        let bytes = unsafe { Dst::from_raw(data.as_ptr().cast_mut(), data.len()) };
+        let (address, len, is_put) = (data.as_ptr().addr(), data.len(), rights == Rights::NONE);
+        let mut held = Held::ending(ticket, Ending::Plain);
+        let region = match len {
+            _ if is_put && len <= sends.pair.max_inline && !hints.is_on_gpu => None,
+            ..=SEGMENT => hints.own_region(data, rights),
+            _ => hints.any_region(sends, data, rights),
+        };
+        let payload = match region {
+            Some(region) if len > PIECE => {
+                let (left, ending) = (len, Ending::Plain);
+                self.backlog.push_back(Transfer {
+                    ticket,
+                    verb,
+                    region,
+                    address,
+                    remote,
+                    left,
+                    ending,
+                });
+                return Step::Started;
+            }
+            Some(region) => Payload::Registered(held._region.insert(region).part(address, len)),
+            None if hints.is_on_gpu || len > SEGMENT => return Step::Refused,
+            None if is_put && len <= sends.pair.max_inline => Payload::Inline(bytes.as_src()),
+            None => {
+                let Some(buffer) = sends.take_buffer() else {
+                    return Step::Busy;
+                };
+                match is_put {
+                    true => _ = sends.rail.send_buffers.bytes(buffer).copy_from(data),
+                    false => held.ending = Some((ticket, Ending::Copy(bytes))),
+                }
+                held.buffer = Some(buffer);
+                Payload::Registered(sends.rail.send_buffers.part(buffer, len))
+            }
+        };
+        match hints.is_batched {
+            true => sends.add_to_batch(verb(remote), payload, held),
+            false if len > SEGMENT => sends.post_one(verb(remote), payload, held, Signal::Now),
+            false => sends.post_one(verb(remote), payload, held, signal),
         }
         Step::Started
     }
 
-    fn swap(&mut self, sends: &mut Sends, ticket: u64, swap: Swap) {
-        let (_, new) = swap.apply(swap.expected);
-        self.is_swapping = true;
-        fetch(
-            sends,
-            ticket,
-            Verb::CompareSwap(swap.word, swap.expected, new),
-            Ending::Swap(swap),
-        );
+    #[inline]
+    fn try_atomic(&mut self, sends: &mut Sends, ticket: u64, attempt: Attempt) {
+        self.is_swapping = !attempt.is_native();
+        fetch(sends, ticket, attempt.verb(), Ending::Atomic(attempt));
     }
 
     /// Posts what has waited for room.
@@ -365,30 +328,16 @@ impl Direct {
             );
             (it.address, it.remote, it.left) =
                 (it.address + len, it.remote.offset(len), it.left - len);
-            let mut held = Held {
+            let held = Held {
+                buffer: None,
                 _region: Some(it.region.clone()),
-                ..Held::default()
+                ending: (it.left == 0).then_some((it.ticket, it.ending)),
             };
-            match (it.left, it.epoch) {
-                (0, Some(epoch)) => {
-                    batch.push(sends.prepare(verb, payload, held, Signal::Whenever));
-                    // A device serves the reads of one queue pair in order.
-                    let verb = Verb::Read(sends.peer.words.offset(OWN_EPOCH));
-                    let held = Held {
-                        ending: Some((it.ticket, Ending::Epoch(epoch))),
-                        ..Held::default()
-                    };
-                    batch.push(sends.prepare(verb, result(sends), held, Signal::Now));
-                }
-                (left, _) => {
-                    held.ending = (left == 0).then_some((it.ticket, Ending::Plain));
-                    batch.push(sends.prepare(verb, payload, held, Signal::Now));
-                }
-            }
+            batch.push(sends.prepare(verb, payload, held, Signal::Now));
             if it.left == 0 {
                 self.backlog.pop_front();
             }
-            if batch.remaining_capacity() < 2 {
+            if batch.is_full() {
                 sends.post(&batch);
                 batch.clear();
             }
@@ -401,20 +350,26 @@ impl Direct {
     pub fn complete(&mut self, sends: &mut Sends, count: u64) {
         while let Some((place, held)) = sends.pop(count) {
             if let Some((ticket, ending)) = held.ending {
-                let result = sends.word(Sends::result_at(place));
+                let result = sends.words.word(Sends::result_at(place));
                 let outcome = match ending {
                     Ending::Plain => Some(Ok(0)),
                     Ending::Copy(into) => held.buffer.map(|buffer| {
                         into.copy_from(sends.rail.send_buffers.bytes(buffer).as_src());
                         Ok(0)
                     }),
+                    // A device answers reads in order, but may fetch their bytes in any order. So
+                    // the epoch is read only now. A fence would hold up all later requests too.
+                    Ending::Pulled(epoch) => {
+                        let verb = Verb::Read(sends.peer.words.offset(OWN_EPOCH));
+                        fetch(sends, ticket, verb, Ending::Epoch(epoch));
+                        None
+                    }
                     Ending::Epoch(epoch) => Some(if result == epoch {
                         Ok(0)
                     } else {
                         Err(Error::Canceled)
                     }),
-                    Ending::Fetched => Some(Ok(result)),
-                    Ending::Swap(swap) => self.swapped(sends, ticket, swap, result),
+                    Ending::Atomic(attempt) => self.end_attempt(sends, ticket, attempt, result),
                 };
                 self.finished.extend(outcome.map(|it| (ticket, it)));
             }
@@ -424,28 +379,20 @@ impl Direct {
         }
     }
 
-    fn swapped(
+    fn end_attempt(
         &mut self,
         sends: &mut Sends,
         ticket: u64,
-        swap: Swap,
+        attempt: Attempt,
         before: u64,
     ) -> Option<Outcome> {
-        let (found, after) = swap.apply(before);
-        // An operation that would have changed nothing needed only to see the word.
-        if before != swap.expected && after != before {
-            self.swap(
-                sends,
-                ticket,
-                Swap {
-                    expected: before,
-                    ..swap
-                },
-            );
+        if let Some(next) = attempt.retry(before) {
+            self.try_atomic(sends, ticket, next);
             return None;
         }
-        (self.is_swapping, self.last_word) = (false, (swap.word.address, after));
-        Some(Ok(found))
+        self.is_swapping &= attempt.is_native();
+        self.last_word = (attempt.word.address, attempt.after(before));
+        Some(Ok(before))
     }
 
     /// Fails every operation that has not ended. The queue pair must have been halted.
@@ -460,17 +407,9 @@ impl Direct {
     }
 }
 
-/// The place for the result of the next request.
-#[inline]
-fn result(sends: &Sends) -> Payload<'static> {
-    Payload::Registered(sends.words.part(Sends::result_at(sends.posted), 8))
-}
-
+/// Posts a request that brings back a word.
 #[inline]
 fn fetch(sends: &mut Sends, ticket: u64, verb: Verb<'_>, ending: Ending) {
-    let held = Held {
-        ending: Some((ticket, ending)),
-        ..Held::default()
-    };
-    sends.post_one(verb, result(sends), held, Signal::Now);
+    let result = Payload::Registered(sends.words.part(Sends::result_at(sends.posted), 8));
+    sends.post_one(verb, result, Held::ending(ticket, ending), Signal::Now);
 }

@@ -1,6 +1,6 @@
 //! A worker's verbs connections: handing each its completions and news, and ending them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +10,16 @@ use rustc_hash::FxHashMap;
 
 use super::connection::VerbsConnection;
 use super::control::{Control, Order};
-use super::link::{Link, Phase, Shared, Watch};
+use super::frames::VerbsFrames;
+use super::link::{Link, Phase, Shared};
+use super::loans::Loans;
 use super::message::{Id, Terms};
 use super::rail::Rail;
+use super::route::Abilities;
 use super::sends::SEND;
 use super::station::{End, News, Station};
+use super::ud::{Session, Ud};
+use super::upkeep::Upkeep;
 use crate::error::Error;
 use crate::sys::clock;
 use crate::sys::verbs::BATCH;
@@ -31,12 +36,14 @@ pub struct Hub {
     pub control: Arc<Control>,
     /// The ports that have had a connection. A rail's place here is its id in the reactor.
     pub rails: RefCell<Vec<Rc<Rail>>>,
-    links: RefCell<FxHashMap<Id, Shared<Link>>>,
+    /// The same for datagram sessions.
+    pub uds: RefCell<Vec<Arc<Ud>>>,
+    pub links: RefCell<FxHashMap<Id, Shared<Link>>>,
     failing: RefCell<Vec<Shared<Link>>>,
     /// Notices wait here, since any call on a connection may read completions.
     pub notices: RefCell<Vec<Notice>>,
-    /// No link wants checking before this.
-    due: Cell<Option<Duration>>,
+    pub upkeep: RefCell<Upkeep>,
+    pub loans: RefCell<Loans>,
 }
 
 impl Hub {
@@ -56,8 +63,17 @@ impl Hub {
             links: RefCell::default(),
             failing: RefCell::default(),
             notices: RefCell::default(),
-            due: Cell::new(None),
+            uds: RefCell::default(),
+            upkeep: RefCell::default(),
+            loans: RefCell::default(),
         }
+    }
+
+    pub fn new_link(&self, id: Id, token: Option<Token>) -> Shared<Link> {
+        let link = Rc::new(RefCell::new(Link::new(id, token)));
+        self.links.borrow_mut().insert(id, link.clone());
+        self.watch(id);
+        link
     }
 
     pub fn new_connection(
@@ -66,19 +82,16 @@ impl Hub {
         port: usize,
         token: Option<Token>,
     ) -> (Shared<Link>, Conn) {
-        let port = self.devices.rdma.ports()[port].clone();
-        let watch = Watch::new(port.retries.timeout.saturating_mul(3) / 2);
-        let link = Rc::new(RefCell::new(Link::new(id, token, watch)));
-        self.links.borrow_mut().insert(id, link.clone());
-        let mut conn = Conn::framed(VerbsConnection::new(self.clone(), link.clone(), port));
-        if let Some(patience) = self.devices.settings.keepalive_interval {
-            conn.set_patience(patience);
-        }
-        (link, conn)
+        let (link, port) = (
+            self.new_link(id, token),
+            self.devices.rdma.ports()[port].clone(),
+        );
+        let connection = VerbsConnection::new(self.clone(), link.clone(), port);
+        (link, Conn::Other(Box::new(VerbsFrames::new(connection))))
     }
 
     #[inline]
-    fn announce(&self, link: &Link) {
+    pub fn announce(&self, link: &Link) {
         let mut notices = self.notices.borrow_mut();
         if let Some(token) = link.token
             && !matches!(notices.last(), Some(&Notice::Ready(last)) if last == token)
@@ -110,15 +123,51 @@ impl Hub {
         if self.station.mailbox.has_letters() {
             self.read_mail();
         }
+        self.rails
+            .borrow()
+            .iter()
+            .for_each(|it| self.post_batches(it));
+        for ud in &*self.uds.borrow() {
+            for id in ud.poll() {
+                if let Some(link) = self.links.borrow().get(&id) {
+                    self.announce(&link.borrow());
+                }
+            }
+        }
         while self.read_completions() && self.notices.borrow().is_empty() {}
         if !self.failing.borrow().is_empty() {
             self.settle();
         }
     }
 
+    #[inline]
+    fn post_batches(&self, rail: &Rail) {
+        while let Some(number) = { rail.batching.borrow_mut().pop() } {
+            if let Some(link) = rail.link(number) {
+                self.with(&link, |link| {
+                    link.sends.iter_mut().for_each(|it| it.post_batch());
+                    link.advance();
+                });
+            }
+        }
+    }
+
+    /// Whether a poll can find nothing but mail, which may wait for a few more calls.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.links.borrow().is_empty() && self.notices.borrow().is_empty()
+    }
+
+    /// Outside a poll: has the notices that are waiting wake a worker that is already armed.
+    pub fn hurry_notices(&self) {
+        if !self.notices.borrow().is_empty() {
+            self.reactor.alarm(Duration::ZERO);
+        }
+    }
+
     /// One batch from each rail. True if there may be more.
     #[inline]
-    fn read_completions(self: &Rc<Self>) -> bool {
+    pub fn read_completions(self: &Rc<Self>) -> bool {
         let (mut batch, mut more) = (ArrayVec::<_, BATCH>::new(), false);
         let count = self.rails.borrow().len();
         for index in 0..count {
@@ -164,34 +213,80 @@ impl Hub {
     }
 
     #[cold]
-    fn read_mail(self: &Rc<Self>) {
+    pub fn read_mail(self: &Rc<Self>) {
         for (id, news) in self.station.mailbox.take() {
             let link = self.links.borrow().get(&id).cloned();
+            let is_dialing = link
+                .as_ref()
+                .is_some_and(|it| it.borrow().phase == Phase::Dialing);
             match (news, link) {
-                (News::Accepted(end, peer), None) => {
+                (News::Accepted(end, peer, None), None) => {
                     let (link, conn) = self.new_connection(id, end.port, None);
                     self.attach(&link, *end, peer, Phase::HalfOpen);
                     self.notices.borrow_mut().push(Notice::Accepted(conn, None));
                 }
-                (News::Connected(end, peer), Some(link))
-                    if link.borrow().phase == Phase::Dialing =>
-                {
+                (News::Connected(end, peer), Some(link)) if is_dialing => {
                     self.attach(&link, *end, peer, Phase::Open)
                 }
-                // Nobody wants it, but the peer may have sent on it: that must be read too.
-                (News::Accepted(end, peer) | News::Connected(end, peer), _) => {
-                    let link = Rc::new(RefCell::new(Link::new(id, None, Watch::default())));
-                    self.attach(&link, *end, peer, Phase::HalfOpen);
-                    self.with(&link, |it| it.fail(Error::Unreachable));
+                (News::Accepted(end, peer, session), _) => {
+                    let link = session.and_then(|it| self.session(it));
+                    self.adopt(id, link.map(|it| it.add_promotion(self, id)), *end, peer)
                 }
+                (News::Connected(end, peer), _) => self.adopt(id, None, *end, peer),
+                (News::Session(ud, theirs), None) if id.is_acceptors() => {
+                    let (link, conn) = self.new_connection(id, ud.port, None);
+                    self.begin_session(&link, ud, theirs);
+                    self.notices.borrow_mut().push(Notice::Accepted(conn, None));
+                }
+                (News::Session(ud, theirs), Some(link)) if is_dialing => {
+                    self.begin_session(&link, ud, theirs)
+                }
+                (News::Session(ud, _), _) => ud.remove(id),
                 (News::Confirmed, Some(link)) => self.with(&link, |it| {
                     it.confirm();
                     it.advance();
                 }),
-                (News::Doubted, Some(link)) => _ = self.with(&link, |it| it.ask(clock::now())),
+                (News::Widened(bonus), Some(link)) => self.with(&link, |it| {
+                    it.stream.iter_mut().for_each(|it| it.handle_bonus(bonus));
+                    self.announce(it);
+                }),
+                (News::Doubted, Some(link)) => self.with(&link, |it| it.doubt(clock::now())),
                 (News::Ended(error), Some(link)) => self.with(&link, |it| it.fail(error)),
-                (_, None) => {}
+                (News::Datagrams, _) | (_, None) => {}
             }
+        }
+    }
+
+    /// The session with this id, unless it has failed.
+    pub fn session(&self, id: Id) -> Option<Rc<Session>> {
+        let link = self.links.borrow().get(&id)?.clone();
+        let link = link.borrow();
+        link.session.clone().filter(|_| link.is_live())
+    }
+
+    fn begin_session(&self, link: &Shared<Link>, ud: Arc<Ud>, theirs: Abilities) {
+        let mut uds = self.uds.borrow_mut();
+        if !uds.iter().any(|it| Arc::ptr_eq(it, &ud)) {
+            uds.push(ud.clone());
+        }
+        let may_promote = self.devices.rdma.ports()[ud.port]
+            .abilities
+            .and(theirs)
+            .reliable;
+        let session = Rc::new(Session::new(link, ud, may_promote));
+        self.with(link, |it| {
+            (it.session, it.phase) = (Some(session), Phase::Open)
+        });
+    }
+
+    /// Gives a queue pair to a promotion. If nobody wants it, the peer may still have sent on it, and
+    /// that must be read too.
+    fn adopt(&self, id: Id, promotion: Option<Shared<Link>>, end: End, peer: Terms) {
+        let is_wanted = promotion.is_some();
+        let link = promotion.unwrap_or_else(|| Rc::new(RefCell::new(Link::new(id, None))));
+        self.attach(&link, end, peer, Phase::HalfOpen);
+        if !is_wanted {
+            self.with(&link, |it| it.fail(Error::Unreachable));
         }
     }
 
@@ -220,7 +315,7 @@ impl Hub {
 
     /// Ends the links that have failed, once all that reached them has been read.
     #[cold]
-    fn settle(self: &Rc<Self>) {
+    pub fn settle(self: &Rc<Self>) {
         loop {
             let failing = self.failing.take();
             if failing.is_empty() {
@@ -244,16 +339,16 @@ impl Hub {
         let Phase::Failing(error) = link.phase else {
             return;
         };
-        let rail = link.sends.as_ref().map(|it| it.rail.clone());
-        let number = link.end(error);
-        self.control
-            .orders
-            .post(Order::Close(link.id, error != Error::Canceled));
+        let (pair, session) = (link.end(error), link.session.clone());
+        let is_broken = !matches!(error, Error::Canceled | Error::ConnectionReset);
+        self.control.orders.post(Order::Close(link.id, is_broken));
         self.announce(&link);
         drop(link);
-        if let Some((rail, number)) = rail.zip(number) {
-            rail.links.borrow_mut().remove(&number);
+        session.inspect(|it| it.halt(self, error));
+        if let Some((pair, rail)) = pair {
+            rail.links.borrow_mut().remove(&pair.number);
             self.relieve(&rail);
+            self.retire(pair);
         }
     }
 
@@ -264,44 +359,15 @@ impl Hub {
         owned.token = None;
         // Nothing may be copied to the memory of an operation any more.
         owned.sends.iter_mut().for_each(|it| it.abandon());
-        if !matches!(owned.phase, Phase::Failing(_) | Phase::Ended(_)) {
+        let session = owned.session.take();
+        if owned.is_live() {
             owned.phase = Phase::Failing(Error::Canceled);
             self.failing.borrow_mut().push(link.clone());
         }
         drop(owned);
+        session.inspect(|it| it.close(self));
         self.settle();
-        if !self.notices.borrow().is_empty() {
-            self.reactor.alarm(Duration::ZERO);
-        }
-    }
-
-    pub fn check_by(&self, due: Duration, now: Duration) {
-        self.due
-            .set(Some(self.due.get().map_or(due, |set| set.min(due))));
-        self.reactor.alarm(due.saturating_sub(now));
-    }
-
-    pub fn on_alarm(self: &Rc<Self>, now: Duration) {
-        match self.due.take() {
-            Some(due) if due > now => self.check_by(due, now),
-            Some(_) => {
-                self.read_mail();
-                while self.read_completions() {}
-                let links = self.links.borrow();
-                if let Some(due) = links
-                    .values()
-                    .filter_map(|link| self.with(link, |it| it.check(now)))
-                    .min()
-                {
-                    self.check_by(due, now);
-                }
-                self.rails
-                    .borrow()
-                    .iter()
-                    .for_each(|it| it.port.adapter.cache.tidy());
-            }
-            None => {}
-        }
+        self.hurry_notices();
     }
 }
 

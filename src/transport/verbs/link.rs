@@ -8,14 +8,16 @@ use super::direct::Direct;
 use super::message::{Id, Terms};
 use super::rail::Rail;
 use super::sends::{SEND, Sends};
-use super::station::End;
+use super::station::{End, Pair};
 use super::stream::Stream;
+use super::ud::Session;
 use crate::error::Error;
+use crate::sys::span::Src;
 use crate::sys::verbs::{Completion, Fault};
 use crate::transport::Token;
 
-/// A dial is answered by the peer's thread, which may have many queue pairs to make first.
-const DIAL_FLOOR: Duration = Duration::from_secs(3);
+/// The least silence that counts, whatever the device's settings.
+const LEAST_SILENCE: Duration = Duration::from_millis(500);
 
 pub type Shared<T> = Rc<RefCell<T>>;
 
@@ -39,38 +41,29 @@ pub struct Link {
     /// From connecting on: input outlives the queue pair.
     pub stream: Option<Stream>,
     pub direct: Direct,
+    /// In place of those three, if datagrams carry the connection. Its promotions are links too.
+    pub session: Option<Rc<Session>>,
     /// A write or an access was turned away.
     pub wants_room: bool,
     /// The count of requests that the peer has acknowledged.
     pub acknowledged: u64,
+    /// The count up to the last that reads a frame's body from its owner's memory.
+    pub lent: u64,
     /// The count up to the last that has failed.
     flushed: Option<u64>,
-    pub watch: Watch,
+    watch: Watch,
 }
 
 /// Tells a silent peer, by asking its device, which answers even for a stopped process.
 #[derive(Default)]
-pub struct Watch {
-    pub patience: Option<Duration>,
-    /// The least silence that counts: enough for the device to send a lost packet again.
-    pub floor: Duration,
-    pub due: Duration,
+struct Watch {
     has_heard: bool,
     /// Since when an answer is owed.
     asked: Option<Duration>,
 }
 
-impl Watch {
-    pub fn new(floor: Duration) -> Self {
-        Self {
-            floor,
-            ..Self::default()
-        }
-    }
-}
-
 impl Link {
-    pub fn new(id: Id, token: Option<Token>, watch: Watch) -> Self {
+    pub fn new(id: Id, token: Option<Token>) -> Self {
         Self {
             id,
             token,
@@ -81,12 +74,19 @@ impl Link {
             wants_room: false,
             acknowledged: 0,
             flushed: None,
-            watch,
+            watch: Watch::default(),
+            session: None,
+            lent: 0,
         }
     }
 
     pub fn attach(&mut self, end: End, peer: Terms, rail: Rc<Rail>, phase: Phase) {
-        self.stream = Some(Stream::new(rail.clone(), end.lease, peer.window));
+        self.stream = Some(Stream::new(
+            rail.clone(),
+            end.lease,
+            end.window,
+            peer.window,
+        ));
         self.sends = Some(Sends::new(end.pair, end.words, rail, peer));
         (self.phase, self.watch.has_heard) = (phase, true);
     }
@@ -97,8 +97,12 @@ impl Link {
         }
     }
 
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase, Phase::Failing(_) | Phase::Ended(_))
+    }
+
     pub fn fail(&mut self, error: Error) {
-        if !matches!(self.phase, Phase::Failing(_) | Phase::Ended(_)) {
+        if self.is_live() {
             self.phase = Phase::Failing(error);
         }
     }
@@ -118,6 +122,27 @@ impl Link {
         }
     }
 
+    /// Whether all that was written is at the peer's host. If not, a completion will come.
+    pub fn is_delivered(&mut self) -> bool {
+        let written = self.stream.as_ref().map_or(0, |it| it.written);
+        if let (Phase::Open, Some(sends)) = (self.phase, &mut self.sends) {
+            sends.await_first(written);
+        }
+        written <= self.acknowledged
+    }
+
+    /// The next piece of input.
+    ///
+    /// # Safety
+    ///
+    /// The view is not used after the stream's next `consume`, or after the link is dropped.
+    #[inline]
+    pub unsafe fn input<'a>(&self) -> Src<'a> {
+        let input = self.stream.as_ref().map_or(Src::EMPTY, |it| it.peek());
+        // SAFETY: the buffer stays the stream's until then.
+        unsafe { Src::from_raw(input.as_ptr(), input.len()) }
+    }
+
     /// True if the owner has something to do.
     #[inline]
     pub fn complete(&mut self, completion: &Completion) -> bool {
@@ -125,7 +150,7 @@ impl Link {
             return false;
         };
         let (id, fault) = (completion.id(), completion.fault());
-        let mut has_input = false;
+        let (mut has_input, was_lending) = (false, self.acknowledged < self.lent);
         match (id & SEND != 0, fault) {
             (false, None) => {
                 has_input = completion.received() > 0;
@@ -158,7 +183,10 @@ impl Link {
             }
         }
         self.advance();
-        std::mem::take(&mut self.wants_room) || has_input || !self.direct.finished.is_empty()
+        std::mem::take(&mut self.wants_room)
+            || has_input
+            || was_lending
+            || !self.direct.finished.is_empty()
     }
 
     /// Stops the queue pair, and posts a last request whose completion follows all others.
@@ -177,51 +205,45 @@ impl Link {
             .is_none_or(|it| it.failure.is_some() || self.flushed == Some(it.posted))
     }
 
-    /// Destroys the queue pair, and returns its number.
-    pub fn end(&mut self, error: Error) -> Option<u32> {
+    /// Gives up the queue pair, with its rail.
+    pub fn end(&mut self, error: Error) -> Option<(Pair, Rc<Rail>)> {
         self.phase = Phase::Ended(error);
         let mut sends = self.sends.take()?;
         self.direct.fail(&mut sends, error);
-        Some(sends.pair.number)
+        Some((sends.pair, sends.rail))
     }
 
-    /// Looks for silence eight times per patience, and returns when to look next. All completions
-    /// must have been read, so that a worker that was busy elsewhere does not blame its peer.
-    pub fn check(&mut self, now: Duration) -> Option<Duration> {
+    /// Makes sure that an answer is owed, and fails if one has been for longer than the device tries.
+    /// All completions must have been read, so that a worker that was busy does not blame its peer.
+    pub fn check(&mut self, now: Duration) {
         self.direct.tidy(now);
-        let patience = self
-            .watch
-            .patience
-            .filter(|_| !matches!(self.phase, Phase::Failing(_) | Phase::Ended(_)))?;
-        // Those that are nearly due are taken along, so that connections share their wakeups.
-        if self.watch.due > now + patience / 16 {
-            return Some(self.watch.due);
+        if let Some(session) = &self.session {
+            session.probe();
         }
-        self.watch.due = now + patience / 8;
-        let floor = if self.phase == Phase::Dialing {
-            DIAL_FLOOR
-        } else {
-            self.watch.floor
+        // The control thread times the other phases.
+        let (Phase::Open, Some(sends)) = (self.phase, &mut self.sends) else {
+            return;
         };
         if std::mem::take(&mut self.watch.has_heard) {
             self.watch.asked = None;
-        } else if self.ask(now) + (patience / 2).max(floor) <= now {
+            return;
+        }
+        if !sends.expects_completion() {
+            sends.post_marker();
+        }
+        let silence = now.saturating_sub(*self.watch.asked.get_or_insert(now));
+        let patience = sends.rail.port.retries.patience();
+        if patience.is_some_and(|it| silence >= it.max(LEAST_SILENCE)) {
             self.fail(Error::EndpointTimeout);
         }
-        Some(self.watch.due)
     }
 
-    /// Makes sure that an answer is owed, and returns since when.
-    pub fn ask(&mut self, now: Duration) -> Duration {
-        match (self.phase, &mut self.sends) {
-            (Phase::Open, Some(sends)) if !sends.expects_completion() => sends.post_marker(),
-            // The control thread is patient with a dialer, which may be stopped.
-            (Phase::HalfOpen, _) => return now,
-            _ => {}
-        }
-        if std::mem::take(&mut self.watch.has_heard) {
-            self.watch.asked = None;
-        }
-        *self.watch.asked.get_or_insert(now)
+    /// Has the device find out now whether the path works.
+    pub fn doubt(&mut self, now: Duration) {
+        self.watch = Watch {
+            has_heard: false,
+            asked: self.watch.asked.filter(|_| !self.watch.has_heard),
+        };
+        self.check(now);
     }
 }

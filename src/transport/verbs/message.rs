@@ -2,19 +2,28 @@
 //!
 //! The dialer repeats `Request` until it has `Accept`, which is repeated until `Confirm`. Either
 //! side repeats `Close` until `Closed`. A connection's id is unguessable, and stands in for the
-//! worker's secret after the request.
+//! worker's secret after the request. `Promote` is the request for a queue pair to carry a session.
 
 use super::route::Locator;
 use crate::sys::bytes::Reader;
 use crate::sys::verbs::Remote;
 
-const MAGIC: [u8; 4] = *b"rxV\x01";
+const MAGIC: [u8; 4] = *b"rxV\x02";
 
 /// One end of a connection. The two differ in the lowest bit, which is set for the acceptor's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Id(pub u64);
 
 impl Id {
+    /// A dialer's.
+    pub fn new() -> Self {
+        Self(crate::sys::random::secret() & !1)
+    }
+
+    pub fn is_acceptors(self) -> bool {
+        self.0 & 1 == 1
+    }
+
     pub fn other(self) -> Self {
         Self(self.0 ^ 1)
     }
@@ -42,15 +51,33 @@ pub struct Terms {
     pub device: u8,
 }
 
+/// What an end would carry its connection on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Reliable(Terms),
+    /// Its worker's datagram queue pair.
+    Datagrams {
+        number: u32,
+        mtu: u8,
+    },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     Request {
         uid: u64,
         secret: u64,
         dialer: Identity,
-        terms: Terms,
+        carrier: Carrier,
     },
-    Accept(Terms),
+    /// With the receiver's end of the session.
+    Promote(Id, Terms),
+    Accept(Carrier),
+    /// The worker has no queue pair to spare.
+    Full,
+    /// The sender is out of credit. It repeats this until it has the answer: see `Lease::widen`.
+    Widen,
+    Widened(u32),
     Confirm,
     /// With whether the sender gave up on the path, not on the peer.
     Close(bool),
@@ -95,8 +122,33 @@ impl Terms {
     }
 }
 
+impl Carrier {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Reliable(terms) => {
+                bytes.push(0);
+                terms.append_to(bytes);
+            }
+            Self::Datagrams { number, mtu } => {
+                bytes.extend([1, *mtu]);
+                bytes.extend(number.to_le_bytes());
+            }
+        }
+    }
+
+    fn parse(bytes: &mut Reader<'_>) -> Option<Self> {
+        Some(match bytes.u8()? {
+            0 => Self::Reliable(Terms::parse(bytes)?),
+            _ => Self::Datagrams {
+                mtu: bytes.u8()?,
+                number: bytes.u32()?,
+            },
+        })
+    }
+}
+
 impl Message {
-    pub const MAX_LEN: usize = 96;
+    pub const MAX_LEN: usize = 104;
 
     pub fn to_bytes(self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &self.to.0.to_le_bytes(), &self.from.to_bytes()].concat();
@@ -105,7 +157,7 @@ impl Message {
                 uid,
                 secret,
                 dialer,
-                terms,
+                carrier,
             } => {
                 bytes.push(0);
                 bytes.extend(
@@ -113,15 +165,26 @@ impl Message {
                         .map(u64::to_le_bytes)
                         .as_flattened(),
                 );
-                terms.append_to(&mut bytes);
+                carrier.append_to(&mut bytes);
             }
-            Body::Accept(terms) => {
+            Body::Accept(carrier) => {
                 bytes.push(1);
-                terms.append_to(&mut bytes);
+                carrier.append_to(&mut bytes);
             }
             Body::Confirm => bytes.push(2),
             Body::Close(is_broken) => bytes.extend([3, is_broken.into()]),
             Body::Closed => bytes.push(4),
+            Body::Promote(session, terms) => {
+                bytes.push(5);
+                bytes.extend(session.0.to_le_bytes());
+                terms.append_to(&mut bytes);
+            }
+            Body::Full => bytes.push(6),
+            Body::Widen => bytes.push(7),
+            Body::Widened(bonus) => {
+                bytes.push(8);
+                bytes.extend(bonus.to_le_bytes());
+            }
         }
         bytes
     }
@@ -137,12 +200,16 @@ impl Message {
                     uid: bytes.u64()?,
                     host: bytes.u64()?,
                 },
-                terms: Terms::parse(bytes)?,
+                carrier: Carrier::parse(bytes)?,
             },
-            1 => Body::Accept(Terms::parse(bytes)?),
+            1 => Body::Accept(Carrier::parse(bytes)?),
             2 => Body::Confirm,
             3 => Body::Close(bytes.u8()? != 0),
             4 => Body::Closed,
+            5 => Body::Promote(Id(bytes.u64()?), Terms::parse(bytes)?),
+            6 => Body::Full,
+            7 => Body::Widen,
+            8 => Body::Widened(bytes.u32()?),
             _ => return None,
         };
         Some(Self { to, from, body })
@@ -153,6 +220,7 @@ impl Message {
 mod tests {
     use super::*;
     use crate::sys::verbs::LinkLayer;
+    use crate::transport::verbs::route::Abilities;
 
     #[test]
     fn each_survives_packing_and_no_cut() {
@@ -162,6 +230,12 @@ mod tests {
             lid: 2,
             number: 3,
             speed: 4,
+            abilities: Abilities {
+                reliable: true,
+                datagrams: true,
+                atomics: false,
+            },
+            paths: 2,
         };
         let words = Remote { address: 5, key: 6 };
         let terms = Terms {
@@ -177,11 +251,15 @@ mod tests {
             uid: 13,
             secret: 14,
             dialer: Identity { uid: 15, host: 16 },
-            terms,
+            carrier: Carrier::Reliable(terms),
         };
         for body in [
             request,
-            Body::Accept(terms),
+            Body::Accept(Carrier::Datagrams { number: 18, mtu: 5 }),
+            Body::Promote(Id(19), terms),
+            Body::Full,
+            Body::Widen,
+            Body::Widened(20),
             Body::Confirm,
             Body::Close(true),
             Body::Closed,

@@ -1,27 +1,38 @@
-//! InfiniBand and RoCE through libibverbs: one reliable queue pair for each connection.
+//! InfiniBand and RoCE through libibverbs.
 //!
 //! A context has its ports (`rdma`), their registration caches, and a thread that connects queue
 //! pairs by datagrams (`control`). It mails them to a worker's `station`, after which the worker's
-//! `hub` drives each as a `link` with no lock and no system call.
+//! `hub` drives each as a `link` with no lock and no system call. Past a budget of queue pairs,
+//! connections share one for datagrams (`ud`).
 
+mod atomics;
 mod buffers;
 mod cache;
+mod calls;
 mod connection;
 mod control;
-mod datagram;
 mod direct;
 mod exchange;
+mod frames;
+mod handshake;
 mod hub;
 mod link;
+mod loans;
 mod message;
+mod pins;
+mod port;
 mod rail;
 mod rdma;
+mod resolver;
 mod route;
 mod sends;
+mod socket;
 mod station;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod ud;
+mod upkeep;
 
 use std::io;
 use std::rc::Rc;
@@ -29,17 +40,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use self::control::{Callee, Order};
+use self::control::{Callee, Dial, Order};
+pub use self::frames::LEAST_LENT;
 use self::hub::Hub;
+pub use self::loans::Loan;
 use self::message::{Id, Identity};
-pub use self::rdma::{Rdma, RdmaPort};
+pub use self::pins::{GpuRange, Pins, first_key, only_key};
+pub use self::port::RdmaPort;
+pub use self::rdma::Rdma;
 use self::route::Locator;
 use self::station::Station;
 use super::reactor::{Events, Reactor};
 use super::{Address, Conn, Devices, Kind, Notice, Path, Port, Token, Transport};
 use crate::error::{Error, Result};
 use crate::sys::bytes::Reader;
-use crate::sys::random;
+
+/// A path's `local` is the index of its port, and above that, which of its twins it is.
+const TWIN_SHIFT: u32 = 16;
+
+fn port_of(path: &Path) -> usize {
+    path.local % (1 << TWIN_SHIFT)
+}
 
 pub struct Verbs {
     hub: Rc<Hub>,
@@ -59,21 +80,55 @@ impl Verbs {
             uid: own.uid,
             host: own.host,
         };
-        let station = Station::new(identity, own.secret, control.locators.len(), own.sleeps)?;
+        let station = Station::new(identity, own.secret, devices.rdma.ports().len(), own.sleeps)?;
         reactor.add_waker(&station.mailbox.bell)?;
         Ok(Self {
             hub: Rc::new(Hub::new(devices, reactor, Arc::new(station), control)),
         })
     }
+
+    /// Whether a poll may be skipped now and then.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.hub.is_idle()
+    }
+
+    /// `None` if no device has the registration.
+    #[inline]
+    pub fn lend(&self, pins: &Pins) -> Option<Loan> {
+        self.hub.loans.borrow_mut().add(pins)
+    }
+
+    fn locators(&self) -> impl Iterator<Item = Locator> {
+        let (all, open) = (self.hub.devices.rdma.ports(), &self.hub.control.ports);
+        open.iter()
+            .map(|&(index, number)| all[index].locator(number))
+    }
+}
+
+fn remote_locator(path: &Path) -> Option<Locator> {
+    Locator::parse(&mut Reader(&path.remote.bytes)).filter(|_| path.kind() == Kind::Verbs)
+}
+
+/// Whether a path leads to another device than the one that does the atomics on its peer's memory.
+pub fn lacks_atomics(path: &Path) -> bool {
+    remote_locator(path).is_some_and(|it| !it.abilities.atomics)
+}
+
+/// Whether two paths are different queue pairs between the same two ports. They add bandwidth, but
+/// fail together.
+pub fn are_twins(one: &Path, other: &Path) -> bool {
+    let ports = |path: &Path| Some((port_of(path), remote_locator(path)?));
+    one != other && ports(one).is_some() && ports(one) == ports(other)
 }
 
 impl Transport for Verbs {
     fn ports(&self) -> Vec<Port> {
-        let port = |locator: &Locator| Port {
+        let port = |locator: Locator| Port {
             kind: Kind::Verbs,
             bytes: locator.to_bytes(),
         };
-        self.hub.control.locators.iter().map(port).collect()
+        self.locators().map(port).collect()
     }
 
     fn paths(&self, _own: &Address, peer: &Address, paths: &mut Vec<Path>) {
@@ -84,24 +139,35 @@ impl Transport for Verbs {
             .ports_of(Kind::Verbs)
             .filter_map(|it| Locator::parse(&mut Reader(&it.bytes)))
             .collect();
-        let pairs = route::pairs(&control.locators, &remote, &devices.all_interfaces);
-        paths.extend(pairs.into_iter().map(|(local, to)| {
-            let (port, mut bytes) = (&devices.rdma.ports()[local], remote[to].to_bytes());
-            bytes.extend(
-                [peer.uid, peer.host, peer.secret]
-                    .into_iter()
-                    .flat_map(u64::to_le_bytes),
-            );
-            Path {
-                device: port.name.clone(),
-                local,
-                remote: Port {
-                    kind: Kind::Verbs,
-                    bytes,
-                },
-                bandwidth: port.speed.min(u32::from(remote[to].speed) * 1000),
+        let local: Vec<_> = self.locators().collect();
+        let pairs = route::pairs(&local, &remote, &devices.all_interfaces);
+        // Every pair of ports comes before the second queue pair of any.
+        for twin in 0..route::MAX_PATHS as u8 {
+            for &(from, to) in &pairs {
+                let (index, mut theirs) = (control.ports[from].0, remote[to]);
+                theirs.abilities = local[from].abilities.and(theirs.abilities);
+                if twin > 0
+                    && !(theirs.abilities.reliable && twin < theirs.paths.max(local[from].paths))
+                {
+                    continue;
+                }
+                let (port, mut bytes) = (&devices.rdma.ports()[index], theirs.to_bytes());
+                bytes.extend(
+                    [peer.uid, peer.host, peer.secret]
+                        .into_iter()
+                        .flat_map(u64::to_le_bytes),
+                );
+                paths.push(Path {
+                    device: port.name.clone(),
+                    local: index | usize::from(twin) << TWIN_SHIFT,
+                    remote: Port {
+                        kind: Kind::Verbs,
+                        bytes,
+                    },
+                    bandwidth: port.speed.min(u32::from(theirs.speed) * 1000),
+                });
             }
-        }));
+        }
     }
 
     fn dial(&mut self, path: &Path, token: Token) -> Result<Conn> {
@@ -121,17 +187,18 @@ impl Transport for Verbs {
         };
         let callee = parse(&mut Reader(&path.remote.bytes)).ok_or(Error::InvalidAddr)?;
         let hub = &self.hub;
-        if !hub.devices.rdma.ports()[path.local].is_up.load(Relaxed) {
+        if !hub.devices.rdma.ports()[port_of(path)].is_up.load(Relaxed) {
             return Err(Error::Unreachable);
         }
-        let id = Id(random::secret() & !1);
-        hub.control.orders.post(Order::Dial(
-            Arc::downgrade(&hub.station),
+        let id = Id::new();
+        let (station, port) = (Arc::downgrade(&hub.station), port_of(path));
+        hub.control.orders.post(Order::Dial(Dial {
+            station,
             id,
-            path.local,
+            port,
             callee,
-        ));
-        Ok(hub.new_connection(id, path.local, Some(token)).1)
+        }));
+        Ok(hub.new_connection(id, port, Some(token)).1)
     }
 
     #[inline]
@@ -161,6 +228,7 @@ impl Transport for Verbs {
             .borrow()
             .iter()
             .for_each(|it| it.queues.completions.arm());
+        self.hub.uds.borrow().iter().for_each(|it| it.arm());
     }
 }
 

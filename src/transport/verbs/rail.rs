@@ -7,9 +7,11 @@ use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 
 use super::buffers::{Buffers, Queues};
+use super::cache::Recent;
 use super::link::{Link, Shared};
-use super::rdma::RdmaPort;
-use crate::sys::verbs::BATCH;
+use super::port::RdmaPort;
+use crate::sys::span::Src;
+use crate::sys::verbs::{Access, BATCH, Region};
 
 /// The most buffers for sending.
 const SEND_BUFFERS: usize = 4096;
@@ -24,17 +26,16 @@ pub struct Rail {
     pub send_buffers: Buffers,
     /// The send buffers not in use, and how many there are in all.
     spare: RefCell<(Vec<usize>, usize)>,
-    /// Signalled requests whose completion is still to be read.
-    pub signalled: Cell<usize>,
+    recent: RefCell<Recent>,
+    /// Send requests that are not known to have ended.
+    pub under_way: Cell<usize>,
+    /// Queue pairs that hold requests back for a batch.
+    pub batching: RefCell<Vec<u32>>,
     /// Queue pairs that lacked a send buffer, or room in the completion queue.
     pub starved: RefCell<Vec<u32>>,
 }
 
 impl Rail {
-    /// Past this, connections post only their few requests of upkeep, so that the completion
-    /// queue cannot overflow.
-    pub const MAX_SIGNALLED: usize = 4096;
-
     pub fn new(port: &Arc<RdmaPort>, queues: &Arc<Queues>) -> Self {
         Self {
             port: port.clone(),
@@ -43,7 +44,9 @@ impl Rail {
             emptied: RefCell::default(),
             send_buffers: Buffers::new(&port.adapter.device, SEND_BUFFERS),
             spare: RefCell::default(),
-            signalled: Cell::new(0),
+            recent: RefCell::default(),
+            under_way: Cell::new(0),
+            batching: RefCell::default(),
             starved: RefCell::default(),
         }
     }
@@ -51,6 +54,13 @@ impl Rail {
     #[inline]
     pub fn link(&self, number: u32) -> Option<Shared<Link>> {
         self.links.borrow().get(&number).cloned()
+    }
+
+    /// A region for a transfer from or to `data`, from the device's cache.
+    #[inline]
+    pub fn region(&self, data: Src<'_>, access: Access) -> Option<Arc<Region>> {
+        let recent = &mut self.recent.borrow_mut();
+        self.port.adapter.cache.get(recent, data, access)
     }
 
     /// Returns a receive buffer to the shared queue.

@@ -1,5 +1,6 @@
 //! How a port is named to peers, and which local port goes with which remote one.
 
+use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
@@ -19,9 +20,35 @@ pub struct Locator {
     pub number: u32,
     /// Gbit/s.
     pub speed: u16,
+    pub abilities: Abilities,
+    /// How many queue pairs it takes to fill the port: 1 to `MAX_PATHS`.
+    pub paths: u8,
 }
 
-/// The top byte of the number: a layer, and whether the GID is an IPv4 address.
+pub const MAX_PATHS: usize = 4;
+
+/// What can carry a connection to a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abilities {
+    pub reliable: bool,
+    pub datagrams: bool,
+    /// Its device does the atomics on its context's memory.
+    pub atomics: bool,
+}
+
+impl Abilities {
+    /// What can carry a connection between two ports.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            reliable: self.reliable && other.reliable,
+            datagrams: self.datagrams && other.datagrams,
+            atomics: self.reliable && other.atomics,
+        }
+    }
+}
+
+/// The top byte of the number holds the layer (2 bits), the abilities (3), the paths (2), and whether
+/// the GID is an IPv4 address.
 const LAYERS: [LinkLayer; 3] = [LinkLayer::InfiniBand, LinkLayer::RoceV1, LinkLayer::RoceV2];
 const IPV4: u32 = 1 << 31;
 
@@ -29,7 +56,14 @@ impl Locator {
     /// 10 bytes for RoCE on IPv4, 22 on IPv6, and 24 for InfiniBand.
     pub fn to_bytes(self) -> ArrayVec<u8, 48> {
         let ipv4 = self.gid.to_ipv4_mapped();
-        let head = self.number | (self.layer as u32) << 24 | ipv4.map_or(0, |_| IPV4);
+        let Abilities {
+            reliable,
+            datagrams,
+            atomics,
+        } = self.abilities;
+        let abilities = u32::from(reliable) | u32::from(datagrams) << 1 | u32::from(atomics) << 2;
+        let top = self.layer as u32 | abilities << 2 | u32::from(self.paths - 1) << 5;
+        let head = self.number | top << 24 | ipv4.map_or(0, |_| IPV4);
         let mut bytes: ArrayVec<_, _> = head.to_le_bytes().into_iter().collect();
         bytes.extend(self.speed.to_le_bytes());
         match ipv4 {
@@ -44,7 +78,7 @@ impl Locator {
 
     pub fn parse(bytes: &mut Reader<'_>) -> Option<Self> {
         let (head, speed) = (bytes.u32()?, bytes.u16()?);
-        let layer = *LAYERS.get(((head & !IPV4) >> 24) as usize)?;
+        let layer = *LAYERS.get((head >> 24 & 3) as usize)?;
         let gid = match head & IPV4 {
             0 => bytes.array::<16>()?.into(),
             _ => Ipv4Addr::from(bytes.array::<4>()?).to_ipv6_mapped(),
@@ -60,6 +94,12 @@ impl Locator {
             lid,
             number: head & 0xff_ffff,
             speed,
+            abilities: Abilities {
+                reliable: head >> 26 & 1 != 0,
+                datagrams: head >> 27 & 1 != 0,
+                atomics: head >> 28 & 1 != 0,
+            },
+            paths: (head >> 29 & 3) as u8 + 1,
         })
     }
 
@@ -70,7 +110,10 @@ impl Locator {
     /// `None` if no packet can get to `other`; else whether it takes a router.
     fn is_routed_to(&self, other: &Self, interfaces: &[Interface]) -> Option<bool> {
         let [ours, theirs] = [self, other].map(|it| IpAddr::V6(it.gid).to_canonical());
-        if self.layer != other.layer || ours.is_ipv4() != theirs.is_ipv4() {
+        let both = self.abilities.and(other.abilities);
+        // A fabric with no LIDs, such as EFA, is not joined to one that has them.
+        let fabric = |it: &Self, ip: IpAddr| (it.layer, ip.is_ipv4(), it.lid == 0);
+        if fabric(self, ours) != fabric(other, theirs) || !(both.reliable || both.datagrams) {
             return None;
         }
         Some(match interfaces.iter().find(|it| it.address == ours) {
@@ -80,8 +123,9 @@ impl Locator {
     }
 }
 
-/// Pairs of indices, best first, given each side's ports best first. No port is used twice while
-/// it has an unused partner, so the first pairs are separate rails; those after are for failover.
+/// Pairs of indices, best first, given each side's ports best first. Bandwidth counts most, then
+/// whether a router lies between. No port is used twice while it has an unused partner, so the first
+/// pairs are separate rails; those after are for failover.
 pub fn pairs(
     local: &[Locator],
     remote: &[Locator],
@@ -93,7 +137,15 @@ pub fn pairs(
             Some((local[from].is_routed_to(&remote[to], interfaces)?, from, to))
         })
         .collect();
-    usable.sort_by_key(|&(is_routed, ..)| is_routed);
+    usable.sort_by_key(|&(is_routed, from, to)| {
+        let (ours, theirs) = (&local[from], &remote[to]);
+        let is_reliable = ours.abilities.and(theirs.abilities).reliable;
+        (
+            !is_reliable,
+            Reverse(ours.speed.min(theirs.speed)),
+            is_routed,
+        )
+    });
     let mut chosen: Vec<(usize, usize)> = Vec::new();
     for may_share in [0, 1] {
         for &(_, from, to) in &usable {
@@ -125,6 +177,12 @@ mod tests {
             lid,
             number: 0xab_cdef,
             speed: 400,
+            abilities: Abilities {
+                reliable: true,
+                datagrams: false,
+                atomics: true,
+            },
+            paths: 4,
         }
     }
 
@@ -159,6 +217,23 @@ mod tests {
             pairs(&two, &[locator(LinkLayer::InfiniBand, "fe80::2")], &[]),
             []
         );
+    }
+
+    #[test]
+    fn a_fast_routed_pair_comes_before_a_slow_one_on_the_link() {
+        let slow = |gid| Locator {
+            speed: 25,
+            ..locator(LinkLayer::RoceV2, gid)
+        };
+        let local = [
+            locator(LinkLayer::RoceV2, "2001:db8:1::1"),
+            slow("2001:db8::1"),
+        ];
+        let remote = [
+            locator(LinkLayer::RoceV2, "2001:db8:2::1"),
+            slow("2001:db8::2"),
+        ];
+        assert_eq!(pairs(&local, &remote, &[]), [(0, 0), (1, 1)]);
     }
 
     #[test]

@@ -8,8 +8,9 @@ use super::cache::explain;
 use super::direct::Ending;
 use super::message::Terms;
 use super::rail::Rail;
+use super::station::Pair;
 use crate::error::Error;
-use crate::sys::verbs::{Payload, Pinned, QueuePair, Region, Verb, Work};
+use crate::sys::verbs::{CHAIN, Payload, Pinned, Region, Verb, Work};
 
 pub const DEPTH: usize = 128;
 pub const INLINE: usize = 128;
@@ -52,13 +53,25 @@ pub struct Held {
     pub ending: Option<(u64, Ending)>,
 }
 
+impl Held {
+    #[inline]
+    pub fn ending(ticket: u64, ending: Ending) -> Self {
+        Self {
+            ending: Some((ticket, ending)),
+            ..Self::default()
+        }
+    }
+}
+
 pub struct Sends {
-    pub pair: QueuePair,
+    pub pair: Pair,
     pub words: Pinned,
     pub rail: Rc<Rail>,
     pub peer: Terms,
-    /// From the oldest request not known to have ended, with whether each is signalled.
-    under_way: VecDeque<(Held, bool)>,
+    /// From the oldest request not known to have ended.
+    under_way: VecDeque<Held>,
+    /// The last of those, if they wait to share a post.
+    batch: Vec<Work<'static>>,
     /// Counts of requests: all, and up to the last that is signalled, and that is waited for.
     pub posted: u64,
     signalled: u64,
@@ -69,13 +82,14 @@ pub struct Sends {
 }
 
 impl Sends {
-    pub fn new(pair: QueuePair, words: Pinned, rail: Rc<Rail>, peer: Terms) -> Self {
+    pub fn new(pair: Pair, words: Pinned, rail: Rc<Rail>, peer: Terms) -> Self {
         Self {
             pair,
             words,
             rail,
             peer,
             under_way: VecDeque::new(),
+            batch: Vec::new(),
             posted: 0,
             signalled: 0,
             awaited: 0,
@@ -98,11 +112,20 @@ impl Sends {
     /// How many requests may be added. If none, a completion or `Rail::starved` will tell of room.
     #[inline]
     pub fn room(&mut self, class: Class) -> usize {
-        if class != Class::Upkeep && self.rail.signalled.get() >= Rail::MAX_SIGNALLED {
-            self.starve();
-            return 0;
-        }
-        (class as usize).saturating_sub(self.under_way.len())
+        let shared = match self
+            .rail
+            .queues
+            .max_sends
+            .saturating_sub(self.rail.under_way.get())
+        {
+            0 if class == Class::Upkeep => usize::from(!self.expects_completion()),
+            0 => {
+                self.starve();
+                0
+            }
+            shared => shared,
+        };
+        shared.min((class as usize).saturating_sub(self.under_way.len()))
     }
 
     fn starve(&mut self) {
@@ -139,15 +162,6 @@ impl Sends {
         RESULTS + place as usize % DEPTH * 8
     }
 
-    #[inline]
-    pub fn word(&self, offset: usize) -> u64 {
-        self.words
-            .bytes(offset, 8)
-            .as_src()
-            .first()
-            .map_or(0, u64::from_ne_bytes)
-    }
-
     /// Counts a request as under way. The caller has checked for room, and posts it next.
     #[inline]
     pub fn prepare<'a>(
@@ -157,17 +171,17 @@ impl Sends {
         held: Held,
         signal: Signal,
     ) -> Work<'a> {
+        self.post_batch();
         let signalled = match signal {
             Signal::Now => true,
             Signal::Soon if !self.expects_completion() => true,
+            // Requests with no completion may stay counted for long, so they get half of the room.
+            _ if self.rail.under_way.get() >= self.rail.queues.max_sends / 2 => true,
             _ => self.posted + 1 - self.signalled >= SIGNAL_EVERY,
         };
-        let id = SEND | self.posted;
-        self.under_way.push_back((held, signalled));
-        self.posted += 1;
+        let id = self.add(held);
         if signalled {
             self.signalled = self.posted;
-            self.rail.signalled.set(self.rail.signalled.get() + 1);
         } else if signal == Signal::Soon {
             self.awaited = self.posted;
         }
@@ -176,6 +190,44 @@ impl Sends {
             verb,
             payload,
             signalled,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, held: Held) -> u64 {
+        self.under_way.push_back(held);
+        self.rail.under_way.set(self.rail.under_way.get() + 1);
+        self.posted += 1;
+        SEND | (self.posted - 1)
+    }
+
+    /// Holds a request back until its batch is full, another request follows, or the worker polls.
+    #[inline]
+    pub fn add_to_batch(&mut self, verb: Verb<'static>, payload: Payload<'static>, held: Held) {
+        if self.batch.is_empty() {
+            self.rail.batching.borrow_mut().push(self.pair.number);
+        }
+        let id = self.add(held);
+        self.batch.push(Work {
+            id,
+            verb,
+            payload,
+            signalled: false,
+        });
+        if self.batch.len() == CHAIN {
+            self.post_batch();
+        }
+    }
+
+    /// Posts the requests that are held back, with one completion.
+    #[inline]
+    pub fn post_batch(&mut self) {
+        if let Some(last) = self.batch.last_mut() {
+            (last.signalled, self.signalled) = (true, self.posted);
+            let mut batch = std::mem::take(&mut self.batch);
+            self.post(&batch);
+            batch.clear();
+            self.batch = batch;
         }
     }
 
@@ -217,11 +269,15 @@ impl Sends {
         }
     }
 
+    pub fn has_operations(&self) -> bool {
+        self.under_way.iter().any(|it| it.ending.is_some())
+    }
+
     /// Forgets the operations under way, whose owner has gone.
     pub fn abandon(&mut self) {
         self.under_way
             .iter_mut()
-            .for_each(|(held, _)| held.ending = None);
+            .for_each(|held| held.ending = None);
     }
 
     /// Takes the oldest request, and its place, if it is among the first `count`. The caller gives
@@ -229,10 +285,8 @@ impl Sends {
     #[inline]
     pub fn pop(&mut self, count: u64) -> Option<(u64, Held)> {
         let place = Some(self.ended()).filter(|&it| it < count)?;
-        let (held, signalled) = self.under_way.pop_front()?;
-        self.rail
-            .signalled
-            .set(self.rail.signalled.get() - usize::from(signalled));
+        let held = self.under_way.pop_front()?;
+        self.rail.under_way.set(self.rail.under_way.get() - 1);
         Some((place, held))
     }
 }

@@ -1,6 +1,7 @@
 //! What a worker shares with the control thread, which makes its connections and mails them to it.
 
 use std::io;
+use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,9 +12,10 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::buffers::{Lease, Queues};
 use super::message::{Id, Identity, Terms};
-use super::rdma::RdmaPort;
-use super::route::Locator;
+use super::port::RdmaPort;
+use super::route::{Abilities, Locator};
 use super::sends::{DEPTH, INLINE, WORDS};
+use super::ud::Ud;
 use crate::error::Error;
 use crate::sys::fd::Fd;
 use crate::sys::sync::Mutex;
@@ -65,10 +67,17 @@ impl<T> Mailbox<T> {
 pub enum News {
     /// The peer has accepted our dial.
     Connected(Box<End>, Terms),
-    /// We have accepted a peer's. Input may come, but the peer cannot receive yet.
-    Accepted(Box<End>, Terms),
+    /// We have accepted a peer's. Input may come, but the peer cannot receive yet. If it promotes a
+    /// session, that is named.
+    Accepted(Box<End>, Terms, Option<Id>),
     /// Now it can.
     Confirmed,
+    /// It is a datagram session, dialed or accepted, with a port that can do so much.
+    Session(Arc<Ud>, Abilities),
+    /// Some session needs a visit. This comes under no connection's id.
+    Datagrams,
+    /// The peer's bonus of credit.
+    Widened(u32),
     /// The local port has gone down. It may be back before the device gives up.
     Doubted,
     Ended(Error),
@@ -81,14 +90,33 @@ pub struct Station {
     sleeps: bool,
     /// For each port, from its first connection.
     queues: Mutex<Vec<Option<Arc<Queues>>>>,
+    /// For each port. Every queue pair holds a clone.
+    counters: Vec<Arc<()>>,
     _pulse: Fd,
+}
+
+/// A queue pair that counts against its worker's budget.
+pub struct Pair {
+    pair: QueuePair,
+    _counter: Arc<()>,
+}
+
+impl Deref for Pair {
+    type Target = QueuePair;
+
+    #[inline]
+    fn deref(&self) -> &QueuePair {
+        &self.pair
+    }
 }
 
 /// The local half of a connection.
 pub struct End {
-    pub pair: QueuePair,
+    pub pair: Pair,
     pub words: Pinned,
-    pub lease: Lease,
+    pub lease: Arc<Lease>,
+    /// What the lease began with.
+    pub window: u32,
     /// The index of its port.
     pub port: usize,
 }
@@ -129,8 +157,14 @@ impl Station {
             mailbox: Mailbox::new()?,
             sleeps,
             queues: Mutex::new(vec![None; ports]),
+            counters: (0..ports).map(|_| Arc::default()).collect(),
             _pulse: pulse,
         })
+    }
+
+    /// How many reliable queue pairs the worker has on a port.
+    pub fn pairs(&self, port: usize) -> usize {
+        Arc::strong_count(&self.counters[port]) - 1
     }
 
     pub fn new_end(&self, index: usize, port: &RdmaPort) -> io::Result<Box<End>> {
@@ -141,17 +175,17 @@ impl Station {
                 .insert(Arc::new(Queues::new(device, self.sleeps)?))
                 .clone(),
         };
-        let (completions, receives) = (&queues.completions, &queues.receives);
+        let (lease, receives) = (Lease::new(&queues)?, Some(&queues.receives));
+        let (sizes, pkey) = ((DEPTH, INLINE), port.place().pkey_index);
+        let pair = QueuePair::reliable(&queues.completions, receives, sizes, port.number, pkey)?;
         Ok(Box::new(End {
-            lease: Lease::new(&queues)?,
+            pair: Pair {
+                pair,
+                _counter: self.counters[index].clone(),
+            },
             words: Pinned::new(device, WORDS, Access::READ | Access::WRITE)?,
-            pair: QueuePair::reliable(
-                completions,
-                receives,
-                (DEPTH, INLINE),
-                port.number,
-                port.pkey_index,
-            )?,
+            window: lease.window() as u32,
+            lease: Arc::new(lease),
             port: index,
         }))
     }
@@ -162,9 +196,9 @@ impl End {
         let words = &self.words.region;
         Terms {
             number: self.pair.number,
-            mtu: port.info.mtu,
+            mtu: port.place().info.mtu,
             reads: port.adapter.device.max_reads().min(READS),
-            window: self.lease.window as u32,
+            window: self.window,
             words: Remote {
                 address: words.range.start as u64,
                 key: words.key,
@@ -180,7 +214,7 @@ impl End {
             number: terms.number,
             // Unlike that of an earlier connection, whose packets may still come to this number.
             sequence: (id.0 >> 40) as u32,
-            mtu: terms.mtu.min(port.info.mtu),
+            mtu: terms.mtu.min(port.place().info.mtu),
             reads: terms.reads.min(port.adapter.device.max_reads()).min(READS),
         };
         self.pair.connect(&peer, &port.retries)

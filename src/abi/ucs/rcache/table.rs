@@ -197,9 +197,9 @@ impl Table {
         let Some(watcher) = self.watcher.clone() else {
             return !self.follows_memory;
         };
-        let mut cursor = self.cursor;
+        let (is_settled, mut cursor) = (watcher.stamp().is_some(), self.cursor);
         let withdraw = |lost| self.withdraw_overlapping(&lost, |_| true);
-        let is_settled = watcher.losses(&mut cursor, withdraw);
+        watcher.losses(&mut cursor, withdraw);
         self.cursor = cursor;
         is_settled
     }
@@ -214,7 +214,7 @@ impl Table {
         // SAFETY: the result is only tested, and no memory is touched through it.
         let is_host = |driver| matches!(unsafe { gpu::detect(driver, start, 1) }, Ok(None));
         gpu::driver().map_or(true, is_host)
-            && watcher.watch(range.clone()).ok() == Some(Backing::Private)
+            && matches!(watcher.watch(range.clone()), Ok((_, Backing::Private)))
     }
 
     fn trim(&mut self) {

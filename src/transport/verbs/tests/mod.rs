@@ -1,6 +1,10 @@
 //! What is particular to verbs. The tests here need the two devices and the cable that both
 //! `tools/rdma-vm` and the stand-in library have. They run one at a time: `make test-verbs`.
 
+mod costs;
+mod datagrams;
+mod standin;
+
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -10,8 +14,8 @@ use crate::error::Error;
 use crate::settings::Settings;
 use crate::sys::mapping::{Mapping, Place};
 use crate::sys::span::Dst;
-use crate::sys::verbs::counts::{self, Counts};
-use crate::sys::verbs::{standin, sysfs};
+use crate::sys::verbs::standin::{is_present, set};
+use crate::sys::verbs::{Sysfs, counts};
 use crate::transport::conformance::memory::open;
 use crate::transport::conformance::rig::{
     ACCEPTOR, DIALER, Node, Rig, drain, lend, pattern, settings, until,
@@ -20,13 +24,18 @@ use crate::transport::{Access, Conn, Kind, Network, Operation, Step};
 
 const LEN: usize = 1 << 20;
 
+fn node_with(devices: &str, change: impl Fn(&mut Settings)) -> Node {
+    let mut settings = settings(Kind::Verbs, devices);
+    change(&mut settings);
+    Node::new(settings)
+}
+
+fn rig_on(devices: [&str; 2], change: impl Fn(&mut Settings)) -> Rig {
+    Rig::between(devices.map(|it| node_with(it, &change)).into()).connected()
+}
+
 fn rig_with(change: impl Fn(&mut Settings)) -> Rig {
-    let node = |device| {
-        let mut settings = settings(Kind::Verbs, device);
-        change(&mut settings);
-        Node::new(settings)
-    };
-    Rig::between(vec![node("rxe0:1"), node("rxe1:1")]).connected()
+    rig_on(["rxe0:1", "rxe1:1"], change)
 }
 
 /// Sleeps until the connection ends, and returns why.
@@ -221,7 +230,7 @@ fn two_devices_give_two_rails() {
 #[ignore = "needs RDMA devices: make test-verbs"]
 fn many_senders_never_overrun_an_idle_receiver() {
     const SENDERS: u64 = 40;
-    let (mut rig, data) = (rig_with(|it| it.ib.rnr_retry_count = 0), pattern(1, 300));
+    let (mut rig, data) = (rig_with(|it| it.ib.rnr_retry_count = 0), pattern(1, 600));
     let mut near: Vec<_> = (0..SENDERS)
         .map(|it| (rig.dial_again(10 + it), 0))
         .collect();
@@ -256,8 +265,8 @@ fn many_senders_never_overrun_an_idle_receiver() {
 struct PulledCable;
 
 fn set_cable(state: &str) {
-    if standin::is_present() {
-        standin::set("rxe0", "unplugged", (state == "down").into());
+    if is_present() {
+        set("rxe0", "unplugged", (state == "down").into());
         return;
     }
     assert!(
@@ -273,9 +282,10 @@ impl Drop for PulledCable {
     fn drop(&mut self) {
         set_cable("up");
         until("the port", || {
-            std::fs::read(sysfs("class/infiniband/rxe0/ports/1/state"))
+            Sysfs::of("rxe0")
+                .read("ports/1/state")
                 .unwrap()
-                .ends_with(b" ACTIVE\n")
+                .ends_with(" ACTIVE")
         });
     }
 }
@@ -307,69 +317,28 @@ fn an_idle_peer_lives_until_the_cable_is_pulled() {
     );
 }
 
-/// The figures of docs/verbs.md. The keepalive is off, since it posts requests of its own.
 #[test]
 #[ignore = "needs RDMA devices: make test-verbs"]
-fn calls_per_message() {
-    let (mut memory, mut local) = (vec![0; LEN], vec![0; LEN]);
-    let mut rig = rig_with(|it| it.keepalive_interval = None);
-    let (target, _registration) = open(&mut rig, &mut memory);
-    let mut count = |rounds: usize, round: &mut dyn FnMut(&mut Rig)| {
-        round(&mut rig);
-        counts::take();
-        (0..rounds).for_each(|_| round(&mut rig));
-        let Counts {
-            post_send,
-            requests,
-            signalled,
-            post_recv,
-            reg_mr,
-        } = counts::take();
-        [post_send, requests, signalled, post_recv, reg_mr].map(|it| it as f32 / rounds as f32)
-    };
-    for (len, segments, signalled) in [
-        (128, 1.0, 1.0 / 32.0),
-        (8 << 10, 1.0, 1.0),
-        (32 << 10, 4.0, 1.0),
+fn a_worker_gives_atomics_to_its_own_device() {
+    use crate::sys::cpu::AtomicOp::*;
+    let (mut memory, mut model, rig) = (pattern(1, 8), pattern(1, 8), &mut rig_with(|_| {}));
+    let (_, registration) = open(rig, &mut memory);
+    let (address, new) = (memory.as_ptr().addr() as u64, u64::MAX);
+    let swaps = [1, 7].map(|expected| CompareSwap { expected, new });
+    for op in [
+        Add(3),
+        And(0xff0),
+        Or(5),
+        Xor(1 << 63),
+        Swap(7),
+        swaps[0],
+        swaps[1],
     ] {
-        let there_and_back = count(32, &mut |rig| {
-            for end in [DIALER, ACCEPTOR] {
-                rig.send(end, &local[..len]);
-                rig.receive(1 - end, len);
-            }
-        });
+        counts::take();
         assert_eq!(
-            there_and_back.map(|it| it / 2.0),
-            [1.0, segments, signalled, segments / 16.0, 0.0],
-            "{len}"
+            registration.pins.atomic(op, address),
+            op.apply(lend(&mut model))
         );
+        assert!(memory == model && counts::take().requests > 0, "{op:?}");
     }
-    let (local, address) = (lend(&mut local), memory.as_ptr().addr() as u64);
-    let add = Operation::Atomic(crate::sys::cpu::AtomicOp::Add(1), 8);
-    let transfers = [8, 8 << 10, LEN].map(|len| {
-        [
-            Operation::Put(local.as_src().take(len)),
-            Operation::Get(local.take(len)),
-        ]
-    });
-    for &operation in transfers.as_flattened().iter().chain([&add]) {
-        let access = Access {
-            operation,
-            address,
-            target: &target,
-        };
-        let counts = count(2, &mut |rig| {
-            assert!(rig.access(DIALER, &access).unwrap().is_ok())
-        });
-        assert_eq!(counts, [1.0, 1.0, 1.0, 0.0, 0.0], "{operation:?}");
-    }
-    let pull = count(2, &mut |rig| {
-        let exposure = rig
-            .conn(ACCEPTOR)
-            .expose(lend(&mut memory).as_src())
-            .unwrap();
-        let step = rig.conn(DIALER).pull(1, local, &exposure.description, 0);
-        assert_eq!(rig.outcome(DIALER, 1, step), Some(Ok(0)));
-    });
-    assert_eq!(pull, [1.0, 2.0, 1.0, 0.0, 0.0]);
 }
