@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Region;
+use crate::sys::cpu::AtomicOp;
 use crate::sys::span::Dst;
 
 pub struct View {
@@ -33,5 +34,22 @@ impl View {
     #[inline]
     pub fn bytes(&self) -> Option<Dst<'_>> {
         self.holders.are_mapped().then_some(self.bytes)
+    }
+
+    /// Does an atomic on the bytes, and returns what they held. If a device does their region's
+    /// atomics, it does this one too, since it is not coherent with the processor.
+    #[inline]
+    pub fn atomic(&self, op: AtomicOp) -> Option<u64> {
+        let (word, holders) = match &self.holders {
+            Holders::One(region) => (self.bytes()?, std::slice::from_ref(region)),
+            Holders::Several(regions) => (self.bytes()?, &regions[..]),
+        };
+        match holders {
+            [region] if word.len() == 8 && region.registration().atomics => region
+                .registration()
+                .pins
+                .atomic(op, word.as_ptr().addr() as u64),
+            _ => op.apply(word),
+        }
     }
 }

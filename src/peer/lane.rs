@@ -209,7 +209,7 @@ impl Lane {
     /// Sends a frame that needs no receipt round the outbox, where that takes no system call.
     #[inline]
     pub fn try_push(&mut self, header: Header, body: Src<'_>) -> bool {
-        if !(self.capabilities().is_some_and(|it| it.is_memory) && self.is_clear()) {
+        if !(self.capabilities().is_some_and(|it| !it.is_socket) && self.is_clear()) {
             return false;
         }
         let head = header

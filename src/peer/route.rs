@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::connections::{Lost, read_welcome};
@@ -237,7 +238,13 @@ impl Route {
         let is_away = |home: &Path| (home.kind(), &home.device) != (conn.kind(), &conn.device());
         let wait = self.homecoming.map_or(keepalive / 16, |it| it.1);
         let has_moved = self.outage.take().is_some_and(|it| it.has_worked);
-        let is_away = (has_moved || self.is_away()) && self.home.as_ref().is_some_and(is_away);
+        let has_rdma = |home: &Path| home.kind().capabilities().has_rdma;
+        let is_slower = self.home.as_ref().is_some_and(has_rdma) && conn.capabilities().is_socket;
+        if let (Some(home), true, false) = (&self.home, is_slower, self.is_away()) {
+            warn_of_fallback(home, conn);
+        }
+        let is_away =
+            (has_moved || is_slower || self.is_away()) && self.home.as_ref().is_some_and(is_away);
         self.homecoming = is_away.then_some((now + wait, wait));
         has_moved
     }
@@ -325,6 +332,10 @@ impl Route {
             let Some(path) = self.untried.pop_front_if(|_| may_start) else {
                 break;
             };
+            // A device is the lane's home even if a slower path has to carry it first.
+            if path.kind().capabilities().has_rdma {
+                self.home.get_or_insert_with(|| path.clone());
+            }
             match dialer.net.dial(&path, dialer.token) {
                 Ok(mut conn) => {
                     dialer
@@ -379,6 +390,20 @@ impl Route {
         self.state = State::Pausing { until: now + pause };
         Dialed::Nothing
     }
+}
+
+/// A port's failure moves the lanes to all peers, so only the first is worth a warning.
+fn warn_of_fallback(home: &Path, conn: &Conn) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    let level = match HAS_WARNED.swap(true, Ordering::Relaxed) {
+        false => log::Level::Warn,
+        true => log::Level::Info,
+    };
+    let (fast, slow) = (&home.device, conn.device());
+    log::log!(
+        level,
+        "{fast} does not reach a peer, so its traffic takes TCP on {slow} until it does"
+    );
 }
 
 /// Offers an attempt its hello, and says whether it is connected. An acceptor that got tired of

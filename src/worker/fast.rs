@@ -12,8 +12,10 @@ use crate::memory::RemoteKey;
 use crate::peer::{Lane, MAIN, Peer};
 use crate::proto::wire::{self, AmWord, Kind};
 use crate::sys::span::{self, Dst, Src};
+use crate::transport::devices::Registration;
 use crate::transport::frame::{self, Header};
 use crate::transport::shm::{Express, Follower};
+use crate::transport::verbs::Loan;
 use crate::transport::{self, Haste, Host, Network};
 
 /// The most messages that receives take from a lane before the next progress call.
@@ -191,7 +193,7 @@ impl<N: Network> Worker<N> {
             _ => false,
         };
         let is_sent = is_written
-            || fast.transport.capabilities().is_memory
+            || !fast.transport.capabilities().is_socket
                 && send_on_lane(
                     &mut self.peers[fast.peer],
                     &self.limits,
@@ -473,6 +475,12 @@ impl<N: Network> Worker<N> {
 }
 
 impl Worker<Host> {
+    /// See `Host::lend`.
+    #[inline]
+    pub fn lend(&self, registration: &Registration) -> Option<Loan> {
+        self.net.lend(&registration.pins)
+    }
+
     /// Takes in what the worker has sent to itself, and says whether there was any.
     #[inline]
     pub fn take_own_messages(&mut self) -> bool {

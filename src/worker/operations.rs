@@ -284,7 +284,15 @@ impl<N: Network> Worker<N> {
         let is_short = (1..=LONGEST_BATCHED).contains(&kind.len());
         let may_wait = is_short && !self.sleep.is_armed() && kind.view(&key, address).is_none();
         let Some(peer) = self.local_peer(id).filter(|_| may_wait) else {
-            return self.access(id, kind, address, key, token);
+            if !(may_wait && self.has_device(id)) {
+                return self.access(id, kind, address, key, token);
+            }
+            let mut rma = Rma::new(kind, address, key, Some(token));
+            rma.is_batched = true;
+            return match self.post_access(id, rma) {
+                Ok(channel) => self.dispatch(channel.expect("it is not empty"), token, true),
+                Err(error) => self.refuse(error),
+            };
         };
         let channel = match self.post_access(id, Rma::new(kind, address, key, Some(token))) {
             Ok(channel) => channel.expect("it is not empty"),
@@ -300,6 +308,14 @@ impl<N: Network> Worker<N> {
         self.agenda.again.push(peer);
         self.agenda.unsent.push(peer);
         Started::Pending(Ticket::Channel(channel))
+    }
+
+    /// Whether an RDMA device carries an endpoint's main lane.
+    pub fn has_device(&self, id: EndpointId) -> bool {
+        let channel = self.endpoints.get(id).and_then(|it| it.channel());
+        let route = channel.and_then(|it| self.sender.get(it)?.route());
+        let lane = route.and_then(|(peer, _)| self.peers.get(peer)?.main.capabilities());
+        lane.is_some_and(|it| it.has_rdma)
     }
 
     /// An open endpoint's peer, if that is reached through memory.

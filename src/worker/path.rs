@@ -80,12 +80,13 @@ impl<'a, N: Network> PeerPath<'a, N> {
         self.peer.main.kind()
     }
 
-    /// The way of an atomic that must go through its target's device, when no lane leads there.
+    /// The way of an atomic that must go through its target's device, when no lane leads there. The
+    /// target's worker gives those that come as frames to that device.
     fn way_to_device(&mut self) -> Way {
         let number = rails::atomics_lane(self.net, self.peer);
         match self.peer.lanes().find(|lane| lane.number() == number) {
             Some(lane) if lane.route.is_dialing() => Way::Later,
-            Some(_) => Way::Nowhere,
+            Some(_) => Way::Frames,
             None if rails::path_for_atomics(self.net, self.peer).is_none() => Way::Frames,
             None => {
                 self.wishes.wants_atomics = true;
@@ -212,7 +213,7 @@ impl<N: Network> Path for PeerPath<'_, N> {
         }
         let access = rma.access();
         let reaches = |lane: &&Lane| lane.conn().is_some_and(|conn| conn.reaches(&access));
-        if matches!(rma.kind, RmaKind::Atomic(..)) && access.target.device_atomics {
+        if matches!(rma.kind, RmaKind::Atomic(_, 8, _)) && access.target.device_atomics {
             let lane = self.peer.lanes().find(reaches).map(Lane::number);
             return lane.map_or_else(|| self.way_to_device(), Way::Direct);
         }
@@ -234,6 +235,9 @@ impl<N: Network> Path for PeerPath<'_, N> {
     fn access(&mut self, lane: u8, channel: SendId, rma: &Rma) -> (Step, u64) {
         let ticket = self.peer.next_ticket();
         let lane = self.peer.lane_mut(lane).expect("`choose_way` found it");
+        if let Some(conn) = lane.conn_mut().filter(|_| rma.is_batched) {
+            conn.expect_more();
+        }
         let step = lane
             .conn_mut()
             .map_or(Step::Busy, |conn| conn.access(ticket, &rma.access()));

@@ -4,6 +4,7 @@ use super::Worker;
 use crate::endpoint::PeerId;
 use crate::error::Error;
 use crate::peer::{Lane, MAX_LANES, Peer};
+use crate::transport::verbs::lacks_atomics;
 use crate::transport::{Address, Network, Path, has_spare};
 
 /// The number of the rail that this side dials for atomics.
@@ -15,9 +16,10 @@ pub fn atomics_lane(net: &impl Network, peer: &Peer) -> u8 {
 /// coherent with. `None` if no device leads there.
 pub fn path_for_atomics(net: &impl Network, peer: &Peer) -> Option<Path> {
     let paths = net.paths(&Address::unpack(&peer.identity.address).ok()?);
+    let is_device = |path: &Path| path.kind().capabilities().has_rdma;
     paths
         .into_iter()
-        .find(|path| path.kind().capabilities().has_rdma)
+        .find(|it| is_device(it) && !lacks_atomics(it))
 }
 
 impl<N: Network> Worker<N> {

@@ -183,8 +183,10 @@ pub(super) unsafe fn map(
         // SAFETY: the program keeps the range valid until it unmaps it.
         Backing::Lent(unsafe { Dst::from_raw(address.cast(), len) })
     };
-    let atomics =
-        context.has(ucp_feature::UCP_FEATURE_AMO32) || context.has(ucp_feature::UCP_FEATURE_AMO64);
+    // A device has no 32-bit atomics, and its 64-bit ones would not exclude the processor's.
+    let mode = context.core.devices.settings.ib.device_atomics;
+    let atomics = context.has(ucp_feature::UCP_FEATURE_AMO64)
+        && mode.unwrap_or(!context.has(ucp_feature::UCP_FEATURE_AMO32));
     context
         .core
         .map(backing, rights, atomics)

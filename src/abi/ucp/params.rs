@@ -121,14 +121,23 @@ impl Params {
         self.element_size().filter(|_| is_plain)?.checked_mul(count)
     }
 
+    /// The region that the memory handle names.
+    #[inline]
+    pub fn region(self) -> Option<std::sync::Arc<crate::memory::Region>> {
+        // SAFETY: a memory handle that is given came from `ucp_mem_map`.
+        unsafe { MemoryHandle::region_of(self.memh()?) }
+    }
+
+    /// Whether a buffer has a memory handle, and is long enough for a device to use that.
+    #[inline]
+    pub fn is_registered(self, len: usize) -> bool {
+        self.memh().is_some() && len >= crate::transport::verbs::LEAST_LENT
+    }
+
     /// A buffer to send, with the region that its memory handle names.
     #[inline]
     pub fn lend(self, bytes: Dst<'static>) -> Payload {
-        // SAFETY: a memory handle that is given came from `ucp_mem_map`.
-        let region = self
-            .memh()
-            .and_then(|memh| unsafe { MemoryHandle::region_of(memh) });
-        match region {
+        match self.region() {
             Some(region) => Payload::lent_in(bytes.as_src(), region),
             None => Payload::lent(bytes.as_src()),
         }

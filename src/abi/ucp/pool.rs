@@ -20,6 +20,7 @@ use super::types::*;
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::{Error, Result};
 use crate::sys::heap::Buf;
+use crate::transport::verbs::Loan;
 use crate::worker::{Completion, Started, Ticket, Token};
 
 /// Our part of a request.
@@ -55,6 +56,8 @@ pub(super) enum Extra {
     /// Several operations under one token: how many are left, and the first failure.
     Parts(usize, Result),
     Message(Box<Fetched>),
+    /// Its buffer is in a region that the program has named.
+    Loan(#[expect(dead_code, reason = "held until the request ends")] Loan),
 }
 
 struct Request {
@@ -239,6 +242,16 @@ impl RequestPtr {
         unsafe { (&raw mut (*self.raw()).extra).write(Some(extra)) }
     }
 
+    /// Has devices use the region of the memory handle in `params`, if there is one, for this request's
+    /// contiguous buffer. The request has no extra state, and the core is not borrowed.
+    #[inline]
+    pub fn lend_region(self, params: Params) {
+        let region = params.region();
+        if let Some(loan) = region.and_then(|it| self.worker().core().lend(it.registration())) {
+            self.set_extra(Extra::Loan(loan));
+        }
+    }
+
     /// It is taken out while the program's functions use it.
     #[inline(always)]
     pub fn take_extra(self) -> Option<Extra> {
@@ -350,6 +363,7 @@ impl RequestPtr {
                     bytes.src().take(if is_all { bytes.len() } else { length }),
                 )
             }
+            Extra::Loan(_) => Ok(()),
             Extra::Message(message) => message.deliver(worker, outcome),
         };
         Some(outcome.and(result))

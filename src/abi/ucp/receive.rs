@@ -86,7 +86,7 @@ unsafe fn receive_typed(
         let params = Params::new(param);
         match params
             .plain_length(count)
-            .filter(|_| !params.must_not_wait())
+            .filter(|&len| !params.must_not_wait() && !params.is_registered(len))
         {
             Some(len) => receive_plain(worker, Dst::from_raw(buffer.cast(), len), tag, mask, param),
             None => receive_any(worker, buffer, count, tag, mask, param),

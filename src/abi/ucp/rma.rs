@@ -272,7 +272,10 @@ unsafe fn put_any(
                 return access_list(worker, id, request, params, buffer.cast(), count, put_of);
             }
             let kind = match params.layout(buffer, count, true)? {
-                Layout::Contiguous(bytes) => RmaKind::Put(params.lend(bytes)),
+                Layout::Contiguous(bytes) => {
+                    request.lend_region(params);
+                    RmaKind::Put(params.lend(bytes))
+                }
                 Layout::Scattered(mut scattered) => RmaKind::Put(
                     scattered
                         .pack_whole(crate::sys::heap::Buf::new(scattered.len))?
@@ -344,7 +347,11 @@ unsafe fn get_any(
                     RmaKind::Get,
                 );
             }
-            let into = contiguous(request, params.layout(buffer, count, false)?)?;
+            let layout = params.layout(buffer, count, false)?;
+            if matches!(layout, Layout::Contiguous(_)) {
+                request.lend_region(params);
+            }
+            let into = contiguous(request, layout)?;
             remote.access(worker, id, RmaKind::Get(into), request, params)
         })
     }

@@ -116,7 +116,9 @@ fn prepare(
     let mut scattered = match layout {
         Layout::Scattered(scattered) => scattered,
         Layout::Contiguous(bytes) => {
-            let is_sent = may_complete && worker.try_send(id, envelope, bytes.as_src());
+            let is_sent = may_complete
+                && !goes_uncopied(worker, id, bytes.len(), params)
+                && worker.try_send(id, envelope, bytes.as_src());
             return Ok((!is_sent).then(|| (Source::Bytes(params.lend(bytes)), None)));
         }
     };
@@ -154,6 +156,12 @@ fn prepare(
         return Ok(None);
     }
     Ok(Some((Source::Bytes(packed.into()), None)))
+}
+
+/// Whether a message had better not take the fast path, which copies it.
+#[inline(always)]
+fn goes_uncopied(worker: &WorkerHandle, id: EndpointId, len: usize, params: Params) -> bool {
+    params.is_registered(len) && !params.must_not_wait() && worker.core().has_device(id)
 }
 
 #[inline(never)]
@@ -196,10 +204,12 @@ fn send_with_request(
     let had_events = worker.core().has_events();
     let result = operate(worker, params, Kind::Send, |request| {
         let (source, pieces) = prepared?;
-        if let Some(scattered) = pieces {
-            request.set_extra(Extra::Pieces(scattered, Ok(())));
+        match pieces {
+            Some(scattered) => request.set_extra(Extra::Pieces(scattered, Ok(()))),
+            None => request.lend_region(params),
         }
         if let (Source::Bytes(data), true) = (&source, params.wants_request())
+            && !goes_uncopied(worker, id, data.len(), params)
             && worker.try_send(id, envelope, data.src())
         {
             return Ok(Ok(()).into());
@@ -234,7 +244,10 @@ pub(super) unsafe fn receive_into(
 ) -> Result<Receive> {
     // SAFETY: the caller's buffer stays valid until the request completes.
     let sink = match unsafe { params.layout(buffer, count, false) }? {
-        Layout::Contiguous(bytes) => Sink::Buffer(bytes),
+        Layout::Contiguous(bytes) => {
+            request.lend_region(params);
+            Sink::Buffer(bytes)
+        }
         Layout::Scattered(scattered) => match (scattered.parts(), scattered.len) {
             (Some(parts), capacity) => Sink::Scatter(parts, capacity),
             (None, capacity) => {

@@ -139,7 +139,7 @@ impl RecvChannel {
             Kind::Atomic => {
                 let atomic = wire::Atomic::parse(header).ok_or(Error::Io)?;
                 let view = regions.resolve(key, address, atomic.width, Rights::ALL);
-                let old = view.and_then(|view| atomic.op.apply(view.bytes()?));
+                let old = view.and_then(|view| view.atomic(atomic.op));
                 let outcome = old.ok_or_else(|| refuse(header, "atomic"));
                 if !atomic.fetches {
                     self.fault = self.fault.and(outcome.map(drop));

@@ -20,11 +20,13 @@ use crate::stats;
 use crate::sys::cpu::AtomicOp;
 use crate::sys::span::Dst;
 use crate::transport::devices::Rights;
-use crate::transport::frame::Header;
+use crate::transport::frame::{Body, Header};
 use crate::transport::{Access, Operation, Outcome, Step};
 
-/// Up to here, a put that a device will carry is copied, so that it completes at once.
-const BUFFERED_PUT: usize = 256;
+/// Up to here, a put that a device will carry is copied, so that it completes at once. The second
+/// is for one that the device could read from the program's registration.
+const BUFFERED_PUT: usize = 8 << 10;
+const BUFFERED_REGISTERED_PUT: usize = 256;
 
 /// The most puts or gets that share one call into a connection.
 pub const MAX_TOGETHER: usize = 64;
@@ -45,6 +47,8 @@ pub struct Rma {
     pub(super) progress: Progress,
     /// It fails with `NoResource` rather than wait for an answer or a device.
     is_immediate: bool,
+    /// More will follow, and it may wait for them.
+    pub is_batched: bool,
 }
 
 impl RmaKind {
@@ -82,7 +86,7 @@ impl RmaKind {
     /// The target in our own address space, if this operation may be done there.
     #[inline(always)]
     pub fn view<'a>(&self, key: &'a RemoteKey, address: u64) -> Option<Dst<'a>> {
-        if matches!(self, Self::Atomic(..)) && key.fields.target.device_atomics {
+        if matches!(self, Self::Atomic(_, 8, _)) && key.fields.target.device_atomics {
             return None;
         }
         key.view(address, self.len(), self.needs())
@@ -123,6 +127,7 @@ impl Rma {
             key,
             progress: Progress { token, sent: None },
             is_immediate: false,
+            is_batched: false,
         }
     }
 
@@ -360,7 +365,7 @@ impl Accesses {
                 events.complete(token, Err(Error::NoResource));
                 return Ok(());
             }
-            Way::Later | Way::Nowhere => self.end(token, Err(Error::Unreachable), events),
+            Way::Later => self.end(token, Err(Error::Unreachable), events),
             Way::Mapped => {
                 let target = rma.kind.view(&rma.key, rma.address);
                 let done = target.and_then(|target| rma.kind.apply(target));
@@ -428,7 +433,12 @@ impl Accesses {
         let rma = slot.as_mut().expect("it has not started");
         let is_copied = out.path.runs_later(lane)
             && match &mut rma.kind {
-                RmaKind::Put(data) => data.len() <= BUFFERED_PUT && data.detach(),
+                // Its request is what makes the program call progress, which ends its batch.
+                RmaKind::Put(_) if rma.is_batched => false,
+                RmaKind::Put(data) => match data.body() {
+                    Body::Registered(..) => data.len() <= BUFFERED_REGISTERED_PUT && data.detach(),
+                    _ => data.len() <= BUFFERED_PUT && data.detach(),
+                },
                 RmaKind::Atomic(_, _, fetch) => fetch.is_none(),
                 RmaKind::Get(_) => false,
             };

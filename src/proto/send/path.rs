@@ -40,7 +40,6 @@ pub enum Way {
     Striped,
     /// A connection for it is on its way.
     Later,
-    Nowhere,
 }
 
 /// What became of an operation's frames when its program wanted its buffer back.
