@@ -4,8 +4,11 @@ use std::num::NonZeroUsize;
 
 use arrayvec::ArrayVec;
 
-use super::{Blame, Fault, MemoryId, Result};
+use super::{Blame, Fault, MemoryId, Result, lines};
 use crate::error::Error;
+use crate::sys::heap::{Buf, Pool};
+use crate::sys::span::Dst;
+use crate::transport::verbs::Loan;
 use crate::worker::{Completion, EndpointId, Ticket, Token};
 
 /// The most buffers in one receive.
@@ -84,7 +87,20 @@ struct Part {
     /// Of the buffer.
     size: usize,
     state: State,
+    held: Held,
 }
+
+/// What an operation holds until it ends.
+pub(super) enum Held {
+    Nothing,
+    /// Lets a device use NCCL's own registration of the buffer.
+    Loan(#[expect(dead_code, reason = "held for its effect")] Loan),
+    /// Where a watched message lands, and NCCL's buffer for it.
+    Staged(Buf, Dst<'static>),
+}
+
+// SAFETY: NCCL's buffer belongs to the process, and ours is used only under the engine's lock.
+unsafe impl Send for Held {}
 
 #[derive(Clone, Copy)]
 enum State {
@@ -114,18 +130,32 @@ impl Connection {
         })
     }
 
-    pub fn add_part(&mut self, request: usize, memory: MemoryId, size: usize, ticket: Ticket) {
+    pub fn add_part(
+        &mut self,
+        request: usize,
+        memory: MemoryId,
+        size: usize,
+        ticket: Ticket,
+        held: Held,
+    ) {
         let state = State::Pending(ticket);
         self.requests[request].push(Part {
             memory,
             size,
             state,
+            held,
         });
     }
 
     /// Records how an operation ended. A failure is the whole connection's.
-    pub fn finish(&mut self, place: Place, completion: Completion) -> Result {
+    pub fn finish(&mut self, place: Place, completion: Completion, pool: &mut Pool) -> Result {
         let part = &mut self.requests[place.request][place.part];
+        if let Held::Staged(staged, into) = std::mem::replace(&mut part.held, Held::Nothing) {
+            if completion.result.is_ok() {
+                lines::publish(into, staged.src().take(completion.length));
+            }
+            pool.put(staged);
+        }
         part.state = match (completion.result, self.role) {
             (Ok(()), Role::Sends(_)) => State::Done(part.size),
             (Ok(()), _) => State::Done(completion.length),

@@ -3,12 +3,13 @@
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
 use super::filter::Filter;
 use super::{Blame, Fault, Result};
-use crate::settings::{Config, DeviceFilter, Settings, parse};
+use crate::settings::{Config, DeviceFilter, IbSettings, Settings, parse};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Mutex;
 use crate::transport::Devices;
@@ -76,6 +77,42 @@ fn filter(name: &str) -> Result<Filter> {
     })
 }
 
+/// One of NCCL's numbers. A negative one leaves the choice to the library.
+fn number(name: &str, most: u16) -> Result<Option<u16>> {
+    let text = variable(name);
+    let text = text.trim();
+    if text.is_empty() || text.parse().is_ok_and(|it: i64| it < 0) {
+        return Ok(None);
+    }
+    let value = parse::integer(text).filter(|&it| it <= most);
+    value.map(Some).ok_or_else(|| {
+        Fault::new(
+            Blame::Usage,
+            format!("{name} is {text:?}, which is not a number from 0 to {most}"),
+        )
+    })
+}
+
+/// What a site has set for NCCL's own InfiniBand transport comes before UCX's settings.
+fn apply_ib_variables(ib: &mut IbSettings) -> Result<()> {
+    let byte = |name, most: u8| Ok(number(name, most.into())?.map(|it| it as u8));
+    ib.traffic_class = byte("NCCL_IB_TC", u8::MAX)?.or(ib.traffic_class);
+    ib.sl = byte("NCCL_IB_SL", 15)?.or(ib.sl);
+    ib.gid_index = byte("NCCL_IB_GID_INDEX", u8::MAX)?.or(ib.gid_index);
+    ib.retry_count = byte("NCCL_IB_RETRY_CNT", u8::MAX)?.map_or(ib.retry_count, |it| it.min(7));
+    ib.timeout = match byte("NCCL_IB_TIMEOUT", u8::MAX)? {
+        None => ib.timeout,
+        Some(0 | 32..) => Duration::MAX,
+        Some(power) => Duration::from_nanos(4096 << power),
+    };
+    if let Some(index) = number("NCCL_IB_PKEY", u16::MAX)? {
+        (ib.pkey, ib.pkey_index) = (None, Some(index));
+    }
+    let is_relaxed = byte("NCCL_IB_PCI_RELAXED_ORDERING", 2)?.map(|it| it > 0);
+    ib.relaxed_ordering = is_relaxed.or(ib.relaxed_ordering).or(Some(true));
+    Ok(())
+}
+
 fn list() -> Result<Vec<Device>> {
     let config = Config::read(Some("NCCL"), None).map_err(|_| {
         let message = "a UCX_ setting has a bad value; `rucx env` shows which";
@@ -84,6 +121,7 @@ fn list() -> Result<Vec<Device>> {
     let (hcas, interfaces) = (filter("NCCL_IB_HCA")?, filter("NCCL_SOCKET_IFNAME")?);
     let mut settings = config.settings().clone();
     settings.transports.verbs &= parse::boolean(variable("NCCL_IB_DISABLE").trim()) != Some(true);
+    apply_ib_variables(&mut settings.ib)?;
     let nothing = || {
         let message = "no RDMA port or TCP interface is left by NCCL_IB_HCA, NCCL_IB_DISABLE, \
                        NCCL_SOCKET_IFNAME, UCX_NET_DEVICES and UCX_TLS";

@@ -12,6 +12,7 @@ use super::setup::Attempt;
 use super::{Blame, Device, Fault, MemoryId, Result};
 use crate::sys::span::Dst;
 use crate::transport::Devices;
+use crate::transport::devices::Registration;
 use crate::worker::{Completion, EndpointId, Event, Receive, Sink, Started, Token, Worker};
 
 /// Tokens of operations that belong to no connection.
@@ -26,6 +27,8 @@ pub(super) struct Engine {
     pub listening: FxHashSet<ConnectionId>,
     /// By the uid of the worker that each leads to.
     pub attempts: FxHashMap<u64, Attempt>,
+    /// What NCCL has registered.
+    pub memories: FxHashMap<MemoryId, Arc<Registration>>,
     last_id: ConnectionId,
     /// Closes whose last bytes are still on their way.
     closing: usize,
@@ -47,6 +50,7 @@ impl Engine {
             connections: FxHashMap::default(),
             listening: FxHashSet::default(),
             attempts: FxHashMap::default(),
+            memories: FxHashMap::default(),
             last_id: 0,
             closing: 0,
             was_driven: false,
@@ -95,7 +99,7 @@ impl Engine {
 
     pub fn finish(&mut self, place: Place, completion: Completion) {
         if let Some(connection) = self.connections.get_mut(&place.connection)
-            && let Err(fault) = connection.finish(place, completion)
+            && let Err(fault) = connection.finish(place, completion, self.worker.pool())
         {
             self.fail(place.connection, fault);
         }
@@ -124,6 +128,7 @@ impl Engine {
 
     /// Makes sure that no operation uses this memory any more.
     pub fn release(&mut self, id: ConnectionId, memory: MemoryId) {
+        self.memories.remove(&memory);
         let pending = self.connection(id).pending(id);
         if pending.iter().any(|it| it.2 == memory) {
             let message = "memory was deregistered while a request was using it";

@@ -10,6 +10,7 @@ mod engine;
 mod fault;
 mod filter;
 mod handle;
+mod lines;
 mod progress;
 mod setup;
 mod transfer;
@@ -110,7 +111,7 @@ pub struct Comm {
 
 /// Memory that stays ready for transfers until it is given to [`Comm::deregister`].
 pub struct Memory {
-    _pinned: Registration,
+    pinned: Arc<Registration>,
 }
 
 /// Tells which requests use a [`Memory`], by its address. Zero is none.
@@ -129,11 +130,17 @@ impl Comm {
     /// Pinning is slow, so it is done outside the lock, while transfers go on.
     pub fn register(&self, address: usize, len: usize) -> Result<Box<Memory>> {
         let pinned = self.devices.register(address, len, Rights::READ, false);
-        let _pinned = pinned.map_err(|error| {
+        let pinned = pinned.map(Arc::new).map_err(|error| {
             let what = format!("cannot register {len} bytes at {address:#x} (see `ulimit -l`)");
             Fault::of(error, what)
         })?;
-        Ok(Box::new(Memory { _pinned }))
+        let memory = Box::new(Memory { pinned });
+        let memory_id = std::ptr::from_ref::<Memory>(&memory).addr();
+        self.engine
+            .lock()
+            .memories
+            .insert(memory_id, memory.pinned.clone());
+        Ok(memory)
     }
 
     /// An aborting NCCL frees its buffers before it closes, so requests that use them end here.
@@ -147,9 +154,14 @@ impl Comm {
         self.engine.lock().send(self.id, buffer)
     }
 
-    /// Posts a group of receives as one request, unless too many are outstanding.
-    pub fn receive(&self, group: &[Buffer<Dst<'static>>]) -> Result<Option<usize>> {
-        self.engine.lock().receive(self.id, group)
+    /// Posts a group of receives as one request, unless too many are outstanding. With
+    /// `is_watched`, a GPU looks for flags in the data and does not wait for the request.
+    pub fn receive(
+        &self,
+        group: &[Buffer<Dst<'static>>],
+        is_watched: bool,
+    ) -> Result<Option<usize>> {
+        self.engine.lock().receive(self.id, group, is_watched)
     }
 
     /// The sizes of a request's messages, once it has ended.

@@ -1,7 +1,7 @@
 //! `isend`, `irecv` and `test`. A connection that has failed still takes requests, so that NCCL
 //! hears of the failure from `test`, and only after every message that did arrive.
 
-use super::connection::{self, ConnectionId, Place, Role};
+use super::connection::{self, ConnectionId, Held, Place, Role};
 use super::engine::Engine;
 use super::{Blame, Buffer, Fault, MAX_GROUP, MAX_MESSAGE, MemoryId, Result, Sizes};
 use crate::error::Error;
@@ -15,6 +15,7 @@ impl Engine {
         id: ConnectionId,
         buffer: Buffer<Src<'static>>,
     ) -> Result<Option<usize>> {
+        let held = self.lend(buffer.memory);
         let (connection, size) = (self.connection(id), buffer.view.len());
         let Role::Sends(receiver) = connection.role else {
             return Err(Fault::new(Blame::Usage, "a receive comm cannot send"));
@@ -48,7 +49,7 @@ impl Engine {
             }
             None => Err(Error::NotConnected).into(),
         };
-        self.record(place, buffer.memory, size, started);
+        self.record(place, buffer.memory, size, started, held);
         self.take_events();
         Ok(Some(request))
     }
@@ -57,8 +58,21 @@ impl Engine {
         &mut self,
         id: ConnectionId,
         group: &[Buffer<Dst<'static>>],
+        is_watched: bool,
     ) -> Result<Option<usize>> {
         assert!((1..=MAX_GROUP).contains(&group.len()));
+        let mut staged = match group {
+            [buffer] if is_watched && !buffer.view.is_empty() => {
+                let short = || Fault::of(Error::NoMemory, "cannot post a receive");
+                Some(
+                    self.worker
+                        .pool()
+                        .get(buffer.view.len())
+                        .ok_or_else(short)?,
+                )
+            }
+            _ => None,
+        };
         let connection = self.connection(id);
         if connection.role != Role::Receives {
             return Err(Fault::new(Blame::Usage, "a send comm cannot receive"));
@@ -73,7 +87,15 @@ impl Engine {
                 request,
                 part,
             };
-            let (token, sink) = (place.token(), Sink::Buffer(buffer.view));
+            let (into, held) = match staged.take() {
+                Some(staged) => {
+                    // SAFETY: the request holds the bytes, which do not move, until it ends.
+                    let into = unsafe { Dst::from_raw(staged.dst().as_ptr(), staged.len()) };
+                    (into, Held::Staged(staged, buffer.view))
+                }
+                None => (buffer.view, self.lend(buffer.memory)),
+            };
+            let (token, sink) = (place.token(), Sink::Buffer(into));
             let tag = connection::wire_tag(id, buffer.tag);
             let mut started = self.worker.receive(tag, u64::MAX, Receive { token, sink });
             // Nothing more will come on a connection that has failed.
@@ -83,18 +105,35 @@ impl Engine {
                     .cancel(token, ticket)
                     .map_or(started, Started::Done);
             }
-            self.record(place, buffer.memory, buffer.view.len(), started);
+            self.record(place, buffer.memory, buffer.view.len(), started, held);
         }
         self.take_events();
         Ok(Some(request))
     }
 
-    fn record(&mut self, place: Place, memory: MemoryId, size: usize, started: Started) {
+    fn lend(&self, memory: MemoryId) -> Held {
+        let loan = self
+            .memories
+            .get(&memory)
+            .and_then(|it| self.worker.lend(it));
+        loan.map_or(Held::Nothing, Held::Loan)
+    }
+
+    fn record(
+        &mut self,
+        place: Place,
+        memory: MemoryId,
+        size: usize,
+        started: Started,
+        held: Held,
+    ) {
         let connection = self.connection(place.connection);
         match started {
-            Started::Pending(ticket) => connection.add_part(place.request, memory, size, ticket),
+            Started::Pending(ticket) => {
+                connection.add_part(place.request, memory, size, ticket, held)
+            }
             Started::Done(completion) => {
-                connection.add_part(place.request, memory, size, Ticket::Committed);
+                connection.add_part(place.request, memory, size, Ticket::Committed, held);
                 self.finish(place, completion);
             }
         }

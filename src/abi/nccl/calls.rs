@@ -246,7 +246,7 @@ pub unsafe extern "C" fn isend<S: Size>(
     })
 }
 
-/// The hint that completion is optional, which comes in `*out`, is ignored.
+/// A 1 in `*out` is the hint that completion is optional, since the GPU watches the data itself.
 ///
 /// # Safety
 ///
@@ -265,6 +265,12 @@ pub unsafe extern "C" fn irecv<S: Size>(
 ) -> Code {
     // SAFETY: `out` is a place for a pointer.
     let put = |request| unsafe { out.write(request) };
+    // Versions whose sizes are `int`s have no such hint. Arm reorders stores the most freely.
+    let is_watched = match size_of::<S>() < size_of::<usize>() {
+        true => cfg!(target_arch = "aarch64"),
+        // SAFETY: `out` holds a pointer.
+        false => unsafe { out.read() }.addr() == 1,
+    };
     put(std::ptr::null());
     answer("irecv", || {
         let comm = comm.ok_or_else(|| null("comm"))?;
@@ -291,7 +297,7 @@ pub unsafe extern "C" fn irecv<S: Size>(
                 }
             });
         }
-        put(comm.request(comm.inner.receive(&group)?));
+        put(comm.request(comm.inner.receive(&group, is_watched)?));
         Ok(())
     })
 }
