@@ -12,15 +12,12 @@ use crate::sys::process::Witness;
 use crate::sys::span::Dst;
 use crate::transport::devices::{Registration, Rights};
 use crate::transport::shm::allocation::{Allocation, Share};
-use crate::transport::{Devices, Target};
+use crate::transport::{Devices, Target, verbs};
 
 /// What a peer may do to a region. The bits combine.
 pub const PUT: u8 = 1;
 pub const GET: u8 = 2;
 pub const ATOMIC: u8 = 4;
-
-/// Room in a packed key for what one RDMA device needs.
-const DEVICE_KEYS: usize = 24;
 
 /// A range of its owner's address space, and what peers may do there.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +42,8 @@ pub fn packed_len(tl: Tl) -> usize {
     match tl {
         Tl::Loopback | Tl::Cma => 0,
         Tl::Sysv | Tl::Posix => 4 + 32,
-        Tl::Tcp => 4 + 27,
-        Tl::Verbs => 4 + 27 + DEVICE_KEYS,
+        Tl::Tcp => 4 + 25,
+        Tl::Verbs => size_of::<u64>(),
     }
 }
 
@@ -54,7 +51,7 @@ pub fn packed_len(tl: Tl) -> usize {
 pub struct Region {
     pub packed_key: Vec<u8>,
     _allocation: Option<Allocation>,
-    _guards: Option<(Opened, Registration)>,
+    guards: Option<(Opened, Registration)>,
 }
 
 impl Region {
@@ -66,7 +63,7 @@ impl Region {
         let region = Self {
             packed_key: stamp(tl).into_iter().chain(share.to_bytes()).collect(),
             _allocation: Some(allocation),
-            _guards: None,
+            guards: None,
         };
         Ok((region, start))
     }
@@ -81,7 +78,7 @@ impl Region {
         let mut region = Self {
             packed_key: Vec::new(),
             _allocation: None,
-            _guards: None,
+            guards: None,
         };
         if !tl.is_network() {
             return Ok(region);
@@ -95,18 +92,54 @@ impl Region {
             Some(devices) => devices.register(start, len, device_rights, rights & ATOMIC != 0)?,
             None => Registration::default(),
         };
+        if tl == Tl::Verbs {
+            let key = ShortKey::new(&registration, rights).ok_or(Error::NoDevice)?;
+            region.packed_key.extend(key.0.to_ne_bytes());
+            region.guards = Some((Opened::under(key.0, bytes, rights), registration));
+            return Ok(region);
+        }
         let opened = Opened::new(bytes, rights);
         let words = [start as u64, len as u64, opened.secret];
         let key = &mut region.packed_key;
         key.extend(stamp(tl));
         key.extend(words.into_iter().flat_map(u64::to_le_bytes));
-        key.extend([rights, registration.atomics.into()]);
-        key.push(registration.keys.len() as u8);
-        key.extend(&registration.keys);
-        assert!(key.len() <= packed_len(tl), "a domain has one device");
-        key.resize(packed_len(tl), 0);
-        region._guards = Some((opened, registration));
+        key.push(rights);
+        region.guards = Some((opened, registration));
         Ok(region)
+    }
+
+    pub fn registration(&self) -> Option<&Registration> {
+        self.guards.as_ref().map(|it| &it.1)
+    }
+}
+
+/// A key of the verbs transport, packed or not. Programs send the unpacked value to their peers, so it
+/// points to nothing. It is also the region's secret.
+///
+/// From the lowest bit: the device's key (32), the rights (3), the device's access (4), a zero, and
+/// the context's tag (24).
+#[derive(Clone, Copy)]
+pub struct ShortKey(pub u64);
+
+impl ShortKey {
+    fn new(registration: &Registration, rights: u8) -> Option<Self> {
+        let (tag, access, key) = verbs::first_key(&registration.keys)?;
+        let middle = rights | (access & 0xf) << 3;
+        Some(Self(
+            u64::from(key) | u64::from(middle) << 32 | u64::from(tag) << 40,
+        ))
+    }
+
+    /// `None` if it is no such key.
+    pub fn parse(value: u64) -> Option<Self> {
+        (value >> 39 & 1 == 0 && value >> 40 != 0).then_some(Self(value))
+    }
+
+    /// `None` unless it grants this right.
+    pub fn target(self, right: u8) -> Option<Target> {
+        let middle = (self.0 >> 32) as u8;
+        let keys = verbs::only_key((self.0 >> 40) as u32, middle >> 3, self.0 as u32);
+        (middle & right != 0).then(|| target(self.0, true, &keys))
     }
 }
 
@@ -154,11 +187,11 @@ impl Key {
 
     fn parse(mut bytes: Reader<'_>) -> Option<Self> {
         let (start, len, secret) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
-        let (rights, device_atomics) = (bytes.u8()?, bytes.u8()? != 0);
+        let rights = bytes.u8()?;
         Some(Self {
             window: Window { start, len, rights },
             mapping: None,
-            target: target(secret, device_atomics, bytes.counted()?),
+            target: target(secret, false, &[]),
         })
     }
 

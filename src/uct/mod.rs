@@ -19,7 +19,7 @@ pub use lane::Request;
 pub use wire::{HEAD, MAX_MESSAGE, Message, message_header, short_head};
 
 use crate::error::Result;
-use crate::settings::{DeviceFilter, Settings, Transports};
+use crate::settings::{DeviceFilter, IbSettings, Settings, Transports};
 use crate::transport::Devices;
 
 /// One of UCT's transports. Each is also a component.
@@ -74,7 +74,14 @@ impl Tl {
             tcp: self == Self::Tcp,
             verbs: self == Self::Verbs,
         };
+        // UCT's one-sided operations need no call from their target, which takes a queue pair.
+        let ib = IbSettings {
+            reliable: true,
+            datagrams: false,
+            ..settings.ib.clone()
+        };
         let mut devices = Devices::discover(Settings {
+            ib,
             transports,
             net_devices: device.map(DeviceFilter::only).unwrap_or_default(),
             ..settings.clone()

@@ -29,7 +29,11 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(bytes: Dst<'static>, rights: u8) -> Self {
-        let secret = random::secret();
+        Self::under(random::secret(), bytes, rights)
+    }
+
+    /// No other region that is open has this secret.
+    pub fn under(secret: u64, bytes: Dst<'static>, rights: u8) -> Self {
         REGIONS
             .get()
             .write()

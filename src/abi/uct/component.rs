@@ -79,8 +79,15 @@ impl Md {
         })
     }
 
+    /// The names that its transport goes by.
+    fn transport_names(&self) -> impl Iterator<Item = &'static str> {
+        let mut ports = self.devices.iter().flat_map(|it| it.rdma.ports());
+        let alias = ports.any(|it| it.is_mlx5()).then_some("rc_mlx5");
+        [self.tl.name()].into_iter().chain(alias)
+    }
+
     pub fn check_transport(&self, name: &str) -> Result {
-        if name != self.tl.name() {
+        if !self.transport_names().any(|it| it == name) {
             log::error!(
                 "this memory domain has transport {}, not {name:?}",
                 self.tl.name()
@@ -261,8 +268,8 @@ pub unsafe extern "C" fn uct_md_query_tl_resources(
 ) -> ucs_status_t {
     // SAFETY: the handle is a domain.
     let md = unsafe { Md::of(md) };
-    let resource = |device: &Arc<str>| uct_tl_resource_desc {
-        tl_name: c_name(md.tl.name()),
+    let resource = |(name, device): (&str, &Arc<str>)| uct_tl_resource_desc {
+        tl_name: c_name(name),
         dev_name: c_name(device),
         dev_type: match md.tl {
             Tl::Loopback => uct_device_type_t::UCT_DEVICE_TYPE_SELF,
@@ -271,7 +278,12 @@ pub unsafe extern "C" fn uct_md_query_tl_resources(
         },
         sys_device: UCS_SYS_DEVICE_ID_UNKNOWN,
     };
-    let resources: Vec<_> = md.device_names.iter().map(resource).collect();
+    let on_each_device = |name| md.device_names.iter().map(move |device| (name, device));
+    let resources: Vec<_> = md
+        .transport_names()
+        .flat_map(on_each_device)
+        .map(resource)
+        .collect();
     // SAFETY: both places are writable.
     unsafe {
         num_resources_p.write(resources.len() as c_uint);

@@ -17,6 +17,7 @@ use crate::logging;
 use crate::sys::mapping::Place;
 use crate::sys::span::Dst;
 use crate::uct::Tl;
+use crate::uct::address::Foreign;
 use crate::uct::key::{self, Key, Region};
 
 const HOST: ucs_memory_type_t = ucs_memory_type_t::UCS_MEMORY_TYPE_HOST;
@@ -468,6 +469,16 @@ pub unsafe extern "C" fn uct_rkey_unpack(
     // SAFETY: the buffer holds one of the component's keys, and the bundle is writable.
     unsafe {
         let tl = component_of(component);
+        if tl == Tl::Verbs && !rkey_buffer.is_null() {
+            let key = key::ShortKey::parse(rkey_buffer.cast::<u64>().read_unaligned());
+            let bundle = key.map(|key| uct_rkey_bundle {
+                rkey: key.0 as uct_rkey_t,
+                handle: null_mut(),
+                r#type: null_mut(),
+            });
+            let foreign = || invalid!("{}", Foreign("remote key", tl, None));
+            return deliver(bundle.ok_or_else(foreign), rkey_ob);
+        }
         let key = match key::packed_len(tl) {
             0 => Ok(null_mut()),
             _ if rkey_buffer.is_null() => Err(invalid!("the packed key is null")),

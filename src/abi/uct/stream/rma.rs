@@ -1,5 +1,6 @@
 //! Puts, gets and atomics over a network, and their completions.
 
+use std::borrow::Cow;
 use std::ffi::{c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -16,6 +17,7 @@ use crate::logging;
 use crate::sys::cpu::AtomicOp;
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
+use crate::transport::verbs::Loan;
 use crate::transport::{Operation, Outcome, Target};
 use crate::uct::{LaneId, Request, Tl, key};
 
@@ -28,6 +30,8 @@ pub struct Waiter {
     result: Fetch,
     /// The local memory of a buffered operation.
     buffer: Option<Buf>,
+    /// Lets a device use the program's registration of a zero-copy operation's buffer.
+    loan: Option<Loan>,
 }
 
 enum Fetch {
@@ -44,6 +48,7 @@ impl Waiter {
             comp,
             result,
             buffer,
+            loan: None,
         }
     }
 
@@ -169,12 +174,26 @@ impl<'a> Route<'a> {
     }
 
     /// The key's target, if the key allows the operation.
-    fn target(&self, len: usize, right: u8) -> Result<&'a Target> {
+    fn target(&self, len: usize, right: u8) -> Result<Cow<'a, Target>> {
+        let is_aligned = right != key::ATOMIC || self.address.is_multiple_of(len as u64);
+        if self.iface.base.tl == Tl::Verbs {
+            let key = key::ShortKey::parse(self.rkey as u64).filter(|_| is_aligned);
+            return key
+                .and_then(|it| it.target(right))
+                .map(Cow::Owned)
+                .ok_or_else(|| {
+                    invalid!(
+                        "the key {:#x} does not allow this operation at {:#x}: it must be from \
+                     uct_rkey_unpack, with these access flags, and an atomic must be aligned",
+                        self.rkey,
+                        self.address
+                    )
+                });
+        }
         // SAFETY: the caller of `open` passed a key that is unpacked.
         let key = unsafe { key_of(self.rkey) }?;
-        let is_aligned = right != key::ATOMIC || self.address.is_multiple_of(len as u64);
         match key.window.offset(self.address, len, right) {
-            Some(_) if is_aligned => Ok(&key.target),
+            Some(_) if is_aligned => Ok(Cow::Borrowed(&key.target)),
             _ => Err(outside(key, self.address, len)),
         }
     }
@@ -196,7 +215,7 @@ impl<'a> Route<'a> {
         if data.is_empty() {
             return Ok(());
         }
-        let target = self.target(data.len(), key::PUT)?;
+        let target = &*self.target(data.len(), key::PUT)?;
         if self.iface.base.tl == Tl::Tcp {
             return self.iface.with(|it| {
                 it.lane(self.lane)
@@ -219,7 +238,7 @@ impl<'a> Route<'a> {
         self.start(
             Operation::Atomic(op, width),
             0,
-            self.target(width, key::ATOMIC)?,
+            &*self.target(width, key::ATOMIC)?,
             waiter,
         )
     }
@@ -302,7 +321,7 @@ unsafe extern "C" fn get_bcopy(
         route.start(
             Operation::Get(into),
             0,
-            route.target(length, key::GET)?,
+            &*route.target(length, key::GET)?,
             Some(waiter),
         )
     };
@@ -336,8 +355,16 @@ unsafe extern "C" fn zcopy<const PUT: bool>(
                 false => (Operation::Get(piece), key::GET),
             };
             // Frames keep their order, so the last piece ends last.
-            let waiter = (offset + piece.len() == total).then(|| Waiter::new(comp));
-            goes_on = route.start(operation, offset, route.target(total, right)?, waiter)?;
+            let mut waiter = (offset + piece.len() == total).then(|| Waiter::new(comp));
+            if let (Some(waiter), Tl::Verbs) = (&mut waiter, route.iface.base.tl) {
+                // SAFETY: there is one piece, and its handle is null or from `uct_md_mem_reg`.
+                let region = unsafe { (*iov).memh.cast::<key::Region>().as_ref() };
+                let pins = region
+                    .and_then(key::Region::registration)
+                    .map(|it| &it.pins);
+                waiter.loan = pins.and_then(|pins| route.iface.with(|it| it.host.lend(pins)));
+            }
+            goes_on = route.start(operation, offset, &*route.target(total, right)?, waiter)?;
             offset += piece.len();
         }
         Ok(goes_on)
