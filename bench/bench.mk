@@ -2,6 +2,7 @@
 # user namespaces. Tables and plots go to target/bench.
 #
 #   PARTS="floor race sweep hard crowd scale uct nccl"   some of the parts
+#   PARTS=verbs HOSTS=a,b                                two hosts with RDMA; see docs/verbs.md
 #   FILTER=REGEX                                         some of their rows
 #   QUICK=1                                              fewer and shorter runs, for tuning
 #   BENCH_FLAGS="--sizes 1k:1m --pairs 5"                see bench/bench.py --help

@@ -15,8 +15,9 @@ from race import race
 from scale import scale
 from sweep import floor, sweep
 from transports import uct
+from verbs import verbs
 
-PARTS = {part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, uct, nccl)}
+PARTS = {part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, uct, nccl, verbs)}
 LARGEST = 64 << 20
 
 
