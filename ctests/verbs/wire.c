@@ -63,6 +63,7 @@ CASE(absent_target, PEER, "puts, gets and atomics complete though the target nev
     ucp_rkey_h rkey;
 
     use_devices("rxe0:1");
+    context_params.features &= ~UCP_FEATURE_AMO32;
     start();
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                  UCP_MEM_MAP_PARAM_FIELD_LENGTH,

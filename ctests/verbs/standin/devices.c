@@ -32,12 +32,12 @@ device_t devices[] = {
     IB("partitioned0", "fe80::20", 100, .pkeys = {0x7fff, 0x8001}),
     IB("edr0", "fe80::21", 100),
     IB("edr1", "fe80::22", 100),
-    IB("small0", "fe80::23", 100, .max_qp = 64),
+    IB("small0", "fe80::23", 100, .max_qp = 64, .max_cqe = 1024),
     IB("broken0", "fe80::24", 100, .is_broken = true),
     {"island0", "fe80::25", ISLAND, .gbits = 100},
     ROCE("irdma0", "::ffff:192.0.2.4", 100, .no_srq = true),
     ROCE("bnxt_re0", "::ffff:192.0.2.5", 100, .max_inline = 96),
-    ROCE("slow0", "::ffff:192.0.2.6", 100, .handle_ms = 4500),
+    ROCE("slow0", "::ffff:192.0.2.6", 100, .handle_ms = 300),
     ROCE("iwarp0", "::ffff:192.0.2.7", 100, .transport = IBV_TRANSPORT_IWARP),
     {"efa0", "fe80::30", CLOUD, 100, .max_inline = 32, .transport = IBV_TRANSPORT_UNSPECIFIED,
      .no_srq = true, .no_rc = true},
@@ -105,6 +105,7 @@ static void write_place(const device_t *device)
     link_to(folder, "class/infiniband/%s/device", device->name);
     sprintf(gpu, "0000:%02x:00.0", 0x80 + index);
     strcpy(folder + start, gpu);
+    put(text("%d", device->node), "%s/numa_node", folder);
     link_to(folder, "bus/pci/devices/%s", gpu);
     link_to(strncmp(device->name, "mlx5", 4) ? "bus/pci/drivers/other" : "bus/pci/drivers/mlx5_core",
             "class/infiniband/%s/device/driver", device->name);
@@ -160,7 +161,7 @@ description_t describe(const device_t *device)
                    .max_qp = device->max_qp,
                    .max_qp_wr = 1 << 15,
                    .max_sge = device->no_rc ? 2 : MAX_SEGMENTS,
-                   .max_cqe = 1 << 22,
+                   .max_cqe = device->max_cqe ?: 1 << 22,
                    .max_qp_rd_atom = reads,
                    .max_qp_init_rd_atom = reads,
                    .atomic_cap = reads ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,

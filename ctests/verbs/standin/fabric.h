@@ -21,7 +21,7 @@
 typedef struct {
     const char *name, *gid;
     int network; /* ports of different networks cannot reach each other */
-    int gbits, node, max_inline, max_qp, bond, handle_ms, global_class;
+    int gbits, node, max_inline, max_qp, max_cqe, bond, handle_ms, global_class;
     uint16_t pkeys[2];
     enum ibv_transport_type transport;
     bool is_ethernet, no_srq, no_rc, is_broken;
