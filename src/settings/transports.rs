@@ -91,7 +91,9 @@ impl Settings {
         let mut in_use: Vec<_> = in_use.into_iter().collect();
         in_use.dedup();
         let is_met = |name: &str| {
-            let wanted = bits(name, false).unwrap_or(Set::empty());
+            let mut wanted = bits(name, false).unwrap_or(Set::empty());
+            // A port that is listed for its queue pairs has datagrams too.
+            wanted.set(Set::RELIABLE, wanted.intersects(Set::VERBS));
             let serves = |it: &&str| {
                 it.starts_with(name) || bits(it, false).is_some_and(|it| it.intersects(wanted))
             };
