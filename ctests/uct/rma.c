@@ -217,6 +217,12 @@ static void message_follows_put(rig_t *rig)
     close_window(rig, &window);
 }
 
+/* A key of 8 bytes has no room for them, so the target's device checks them. */
+static int has_bounds(const rig_t *rig)
+{
+    return rig->from->md_attr.rkey_packed_size > sizeof(uct_rkey_t);
+}
+
 static void key_sets_the_bounds(rig_t *rig)
 {
     if (!(rig->from->md_attr.cap.flags & UCT_MD_FLAG_NEED_RKEY)) {
@@ -225,10 +231,12 @@ static void key_sets_the_bounds(rig_t *rig)
     ucs_status_t status;
     window_t window = open_window(rig, 4096, UCT_MD_MEM_ACCESS_ALL);
     uint64_t end = window.address + window.memory.length;
-    SEND(status, uct_ep_put_short(rig->ep, local, 2, end - 1, window.key));
+    SEND(status, uct_ep_put_short(rig->ep, local, 1, window.address, UCT_INVALID_RKEY));
     EXPECT_STATUS(status, UCS_ERR_INVALID_PARAM);
-    EXPECT_STATUS(uct_ep_put_short(rig->ep, local, 1, window.address - 1, window.key), UCS_ERR_INVALID_PARAM);
-    EXPECT_STATUS(uct_ep_put_short(rig->ep, local, 1, window.address, UCT_INVALID_RKEY), UCS_ERR_INVALID_PARAM);
+    if (has_bounds(rig)) {
+        EXPECT_STATUS(uct_ep_put_short(rig->ep, local, 2, end - 1, window.key), UCS_ERR_INVALID_PARAM);
+        EXPECT_STATUS(uct_ep_put_short(rig->ep, local, 1, window.address - 1, window.key), UCS_ERR_INVALID_PARAM);
+    }
     EXPECT_STATUS(uct_ep_atomic64_post(rig->ep, UCT_ATOMIC_OP_ADD, 1, window.address + 4, window.key), UCS_ERR_INVALID_PARAM);
     put_short(rig, 1, end - 1, window.key);
     flush(rig->ep);
@@ -250,6 +258,13 @@ static void key_bounds_the_whole_range(rig_t *rig)
         uct_iov_t iov = {local, 101, NULL, 0, 1};
         fill(tail, 100, 1);
         fill(local, 5000, 2);
+        if (!has_bounds(rig)) {
+            SEND(packed, uct_ep_put_bcopy(rig->ep, pack_iov, &iov, near_end, window.key));
+            UNTIL(rig->from->failures == 1);
+            EXPECT(is_filled(tail, 100, 1));
+            close_window(rig, &window);
+            return;
+        }
         for (; iov.length <= 5000; iov.length += 4899) {
             SEND(packed, uct_ep_put_bcopy(rig->ep, pack_iov, &iov, near_end, window.key));
             EXPECT_STATUS(packed, UCS_ERR_INVALID_PARAM);

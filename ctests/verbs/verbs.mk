@@ -1,7 +1,7 @@
 # The verbs transport: on a stand-in for libibverbs, and on Soft-RoCE in a virtual machine. Both need
 # libibverbs-dev, and tools/rdma-vm names the other packages that it needs.
 #
-#   STANDIN_PARTS="unit counts cases torture"                      what to run on the stand-in
+#   STANDIN_PARTS="unit counts cases torture uct"                  what to run on the stand-in
 #   VERBS_PARTS="unit cases torture wire yama perftest mpi nccl"   and in the machine
 #   FILTER=REGEX                                                   these cases in place of the usual sample
 
@@ -13,7 +13,7 @@ VERBS_PROGRAMS := $(patsubst ctests/%.c,$(CTESTS_OUT)/%,$(wildcard ctests/verbs/
 FABRIC := $(VERBS_OUT)/standin/fabric
 FABRIC_CC = $(CC) -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE=
 
-VERBS_ENV = unit=$$($(CARGO) test --lib --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p') && \
+VERBS_ENV = unit=$$($(CARGO) test --package rucx --lib --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p') && \
 	export UNIT=$$(realpath $$unit) CTESTS=$(abspath $(CTESTS_OUT)) PREFIX=$(CTESTS_PREFIX) \
 		FILTER='$(value FILTER)' RUN_FLAGS='$(RUN_FLAGS)'
 
@@ -22,7 +22,7 @@ VERBS_ENV = unit=$$($(CARGO) test --lib --no-run 2>&1 | sed -n 's/.*Executable.*
 test-verbs: test-standin test-soft-roce ## Test the verbs transport in both of the next ways
 
 test-standin: $(CTESTS_PROGRAMS) $(VERBS_PROGRAMS) $(FABRIC) ## Test verbs on a stand-in for many kinds of device
-	$(CARGO) test --lib --quiet -- --ignored match_the_header
+	$(CARGO) test --package rucx --lib --quiet -- --ignored match_the_header
 	@$(VERBS_ENV) && tools/fence $(abspath $(FABRIC)) $(CURDIR)/ctests/verbs/standin/run $(STANDIN_PARTS)
 
 # The guest caches every file of the host's except those under its current folder.

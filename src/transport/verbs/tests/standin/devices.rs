@@ -209,3 +209,35 @@ fn the_budget_follows_the_devices_limit() {
     let _accepted: Vec<_> = (0..100).map(|it| rig.accept(200 + it)).collect();
     assert!(take("small0", "most_rc_pairs") <= 16);
 }
+
+/// The stand-in pins nothing, so it takes a registration of any size.
+#[test]
+#[ignore = "needs the stand-in: make test-standin"]
+fn the_cache_keeps_to_ulimit_unless_the_process_is_exempt() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+    let (limit, sets) = (getrlimit(Resource::Memlock), capabilities(None).unwrap());
+    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap();
+    let is_exempt = sets.effective.contains(CapabilitySet::IPC_LOCK) && map.contains("4294967295");
+    setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            current: Some(64 << 10),
+            ..limit
+        },
+    )
+    .unwrap();
+    let mut data = pattern(1, LEN);
+    let mut repeats = || {
+        let rig = &mut rig(["edr0", "edr1"]);
+        [(); 2].map(|()| pulled(rig, lend(&mut data)).1)[1]
+    };
+    let with_capability = repeats();
+    let mut fewer = sets;
+    fewer.effective.remove(CapabilitySet::IPC_LOCK);
+    set_capabilities(None, fewer).unwrap();
+    let without = repeats();
+    set_capabilities(None, sets).unwrap();
+    setrlimit(Resource::Memlock, limit).unwrap();
+    assert_eq!([with_capability, without], [usize::from(!is_exempt), 1]);
+}
