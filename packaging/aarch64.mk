@@ -7,12 +7,14 @@ AARCH64_PREFIX := $(abspath $(TARGET_DIR)/prefix-aarch64)
 # take all of the machine's memory:
 EMULATOR_SKIPS := ucp/no_memory/.* default_follows_address_space
 # It has no seccomp, no cross-memory attach, and a thread that keeps it from a new user namespace:
-EMULATOR_SKIPS += cma_denied_.* all_sizes_by_ring.* late_sandbox one_way_cma \
-    .*put_to_stopped uct/processes uct/rma many_peers_unprivileged.*
+EMULATOR_SKIPS += cma_denied.* all_sizes_by_ring.* late_sandbox one_way_cma \
+    .*put_to_stopped uct/processes uct/rma many_peers_unprivileged.* user_namespaces
 # It cannot start another emulated program, or a thread in the forked child of a threaded one:
 EMULATOR_SKIPS += nccl/patterns/.* ucs/log uct/ucx_info fork_child_reinits_cs
 # It ignores MADV_REMOVE, so a mailbox's block is not empty for its next user:
 EMULATOR_SKIPS += reconnects_pods
+# These exceed their bound on memory there, which counts the emulator's own too:
+EMULATOR_SKIPS += tcp/lifecycle/bounds/both_read_slowly.*
 
 .PHONY: test-aarch64
 
