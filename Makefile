@@ -41,7 +41,7 @@ include packaging/dist.mk
 include packaging/aarch64.mk
 include tests/tests.mk
 -include ctests/ctests.mk
--include ctests/verbs/verbs.mk
 -include ctests/gpu/gpu.mk
+-include ctests/verbs/verbs.mk
 -include bench/bench.mk
 include tests/consumers/consumers.mk

@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+from gpu_memory import gpu
 from hard import crowd, hard
 from harness import LIBRARIES, RunError, Session
 from plugin import nccl
@@ -17,7 +18,9 @@ from sweep import floor, sweep
 from transports import uct
 from verbs import verbs
 
-PARTS = {part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, uct, nccl, verbs)}
+PARTS = {
+    part.__name__: part for part in (floor, race, sweep, hard, crowd, scale, uct, nccl, gpu, verbs)
+}
 LARGEST = 64 << 20
 
 

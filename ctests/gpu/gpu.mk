@@ -10,14 +10,11 @@ GPU_DRIVER := $(if $(REAL_GPU),,$(STANDIN)/libcuda.so.1)
 GPU_ENV := $(if $(REAL_GPU),,LD_LIBRARY_PATH=$(abspath $(STANDIN)))
 GPU_PLAIN_CC = $(CC) -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE= -Ictests
 
-# UCP in rucx does not move device memory yet, so only this case applies to it.
-GPU_CASES := $(if $(UPSTREAM),,/host_only$$)
-
 .PHONY: test-gpu-cases test-cuda-header gpu-facts bench-gpu-driver
 
 test-gpu-cases: TRANSPORTS = shm=sm,self,cuda_copy,cuda_ipc tcp=tcp,self,cuda_copy
 test-gpu-cases: $(GPU_PROGRAMS) $(GPU_DRIVER) ## Test UCP with GPU memory (FILTER=, REAL_GPU=1)
-	@$(GPU_ENV) $(CTESTS_RUN) --filter '$(or $(value FILTER),$(GPU_CASES))' $(GPU_PROGRAMS)
+	@$(GPU_ENV) $(CTESTS_RUN) --filter '$(value FILTER)' $(GPU_PROGRAMS)
 
 test-cuda-header: ## Check the table of driver calls against NVIDIA's cuda.h (CUDA_INCLUDE=DIR)
 	CPATH=$(or $(CUDA_INCLUDE),/usr/local/cuda/include) \

@@ -43,18 +43,24 @@ GPU_CASE(blocks, 0, "one flush completes many scattered blocks, as when NIXL mov
             buffer_t block = slice(buffer, i * SLOT);
             side == source ? fill(block, BLOCK, i + source) : blank(block, BLOCK);
         }
+        long calls = driver_count("calls");
         meet();
         if (side == A) {
             post_blocks(window, source);
         }
         succeed(ucp_ep_flush_nbx(peer.ep, &plain), "a flush", 0);
         meet();
+        calls = driver_count("calls") - calls;
+        CHECK(!has(EXTRA) || calls < 2 * BLOCKS, "wrong: %ld calls into the driver", calls);
         for (int i = 0; side != source && i < BLOCKS; i++) {
             verify(slice(buffer, i * SLOT), BLOCK, i + source);
         }
     }
     close_window(window);
 }
+
+CASE_OF(blocks_share_calls, blocks_run, open_channel, EXTRA,
+        "and they share calls into the driver");
 
 GPU_CASE(atomics, EXTRA, "an atomic on device memory is either refused or right")
 {

@@ -11,7 +11,7 @@
 
 enum { OLDEST = 6, NEWEST = 12, HANDLE_SIZE = 128, MAX_GROUP = 8, MAX_DEPTH = 32 };
 enum { SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, REMOTE_ERROR = 6 };
-enum { HOST_MEMORY = 1, CUDA_MEMORY = 2 };
+enum { HOST_MEMORY = 1, CUDA_MEMORY = 2, DMA_BUF = 4 };
 enum { LOG_WARN = 2 };
 
 typedef void logger_t(int level, unsigned long flags, const char *file, int line,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use super::{Device, DeviceSpan, Driver, End, Fault, Piece, Queue, Staging, Transfer};
+use super::{Device, DeviceSpan, End, Fault, Mover, Piece, Queue, Staging, Transfer};
 
 /// A batch that has ended. Nothing touches its memory any more, even if it failed.
 pub struct Finished<T> {
@@ -25,7 +25,7 @@ struct Lane<T> {
 /// A copy cannot be withdrawn, so there is no way to cancel, and a drop waits. The batches of one
 /// device run in order. The copies of one batch do not, so they must not overlap.
 pub struct Copier<T> {
-    driver: &'static dyn Driver,
+    driver: &'static dyn Mover,
     lanes: Vec<Lane<T>>,
     /// Batches whose device had no queue to give.
     refused: VecDeque<Finished<T>>,
@@ -35,7 +35,7 @@ pub struct Copier<T> {
 
 impl<T> Copier<T> {
     /// Makes no call into the driver.
-    pub fn new(driver: &'static dyn Driver) -> Self {
+    pub fn new(driver: &'static dyn Mover) -> Self {
         Self {
             driver,
             lanes: Vec::new(),
@@ -57,11 +57,14 @@ impl<T> Copier<T> {
         self.start(from[0].device(), batch, owner, Some(to));
     }
 
-    /// Starts filling `to` from a piece, end to end from `offset`. They must fit.
-    pub fn scatter(&mut self, to: &[DeviceSpan], from: Piece, offset: usize, owner: T) {
-        let batch = staged(to, &from, offset);
-        let batch = batch.map(|(span, end)| Transfer::new(span.into(), end, span.len()));
-        self.start(to[0].device(), batch, owner, Some(from));
+    /// Starts filling each span from its offset in a piece. They must fit, and be on one device.
+    pub fn scatter(&mut self, to: &[(DeviceSpan, usize)], from: Piece, owner: T) {
+        let start = from.address();
+        let batch = to.iter().map(|&(span, offset)| {
+            assert!(offset.saturating_add(span.len()) <= Staging::PIECE);
+            Transfer::new(span.into(), End::staged(start + offset as u64), span.len())
+        });
+        self.start(to[0].0.device(), batch, owner, Some(from));
     }
 
     fn start(
@@ -106,6 +109,10 @@ impl<T> Copier<T> {
         Ok(self.lanes.len() - 1)
     }
 
+    pub fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
     /// Whether every batch has been handed back.
     #[inline]
     pub fn is_idle(&self) -> bool {
@@ -131,6 +138,11 @@ impl<T> Copier<T> {
         })?;
         self.unfinished -= 1;
         Some(finished)
+    }
+
+    /// Returns once `poll` can hand back every batch.
+    pub fn wait(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.queue.wait());
     }
 
     /// Prepares for sleep, as `Queue::wake` does. Returns false if the caller has to go on polling.

@@ -11,7 +11,19 @@ use super::{Device, DeviceSpan, Fault, Handle, Kind, Transfer, Vendor};
 use crate::sys::mapping::Mapping;
 use crate::sys::span::Dst;
 
-pub trait Driver: Sync {
+/// What staging needs: something that copies between a device and the host.
+pub trait Mover: Sync {
+    /// Whether `device` can still be used, which a reset ends for good.
+    fn is_alive(&self, device: Device) -> bool;
+
+    /// Queues are independent of each other, and of the program's own work.
+    fn queue(&'static self, device: Device) -> Result<Box<dyn Queue>, Fault>;
+
+    /// Makes pages fit for copies that return at once, on every device.
+    fn pin(&'static self, device: Device, pages: Mapping) -> Result<Box<dyn Pinned>, Fault>;
+}
+
+pub trait Driver: Mover {
     fn vendor(&self) -> Vendor;
 
     /// The buffer as device memory, or `None` for host memory, pinned or not.
@@ -25,14 +37,9 @@ pub trait Driver: Sync {
 
     fn describe(&self, device: Device) -> Result<DeviceInfo, Fault>;
 
-    /// Whether `device` can still be used, which a reset ends for good.
-    fn is_alive(&self, device: Device) -> bool;
-
-    /// Queues are independent of each other, and of the program's own work.
-    fn queue(&'static self, device: Device) -> Result<Box<dyn Queue>, Fault>;
-
-    /// Makes pages fit for copies that return at once, on every device.
-    fn pin(&'static self, device: Device, pages: Mapping) -> Result<Box<dyn Pinned>, Fault>;
+    /// All of the one allocation that holds a span. `Stale` once that has been freed, so this is the
+    /// one call that takes a span of freed memory.
+    fn allocation(&self, span: DeviceSpan) -> Result<DeviceSpan, Fault>;
 
     /// Allocates on the thread's device, or else on one that the program uses. This is the only
     /// call that starts the driver, or a device, if the program has not.
@@ -58,9 +65,6 @@ pub trait Driver: Sync {
 
     /// The pages around a span, for a NIC to register.
     fn dma_buf(&self, span: DeviceSpan) -> Result<DmaBuf, Fault>;
-
-    /// Makes a NIC's completed writes visible to kernels that are already running.
-    fn flush_rdma_writes(&self, device: Device) -> Result<(), Fault>;
 }
 
 /// Batches of copies that run one after another. Dropping it waits for them.
@@ -76,6 +80,9 @@ pub trait Queue: Send {
 
     /// The outcome of the oldest batch, once nothing more of it can run.
     fn poll(&mut self) -> Option<Result<(), Fault>>;
+
+    /// Returns once `poll` has an outcome for every batch.
+    fn wait(&mut self);
 
     /// Asks for a wakeup by the time that the batches started so far have ended or failed. Returns
     /// false if there will be none, so that the caller has to go on polling.
@@ -104,11 +111,7 @@ pub struct DeviceInfo {
     pub uuid: [u8; 16],
     /// The PCI domain, bus and device.
     pub pci: [u32; 3],
-    /// Whether a NIC can reach the memory at all.
-    pub rdma: bool,
     pub dma_buf: bool,
-    /// Whether running kernels see a NIC's completed writes with no flush.
-    pub orders_rdma_writes: bool,
 }
 
 #[derive(Debug)]

@@ -28,6 +28,9 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// The most that `bytes` may hold in a key or an offer.
+    pub const LONGEST: usize = 896;
+
     /// Appends the form for the wire, which does not hold its own length.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.vendor as u8);

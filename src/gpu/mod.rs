@@ -1,9 +1,10 @@
 //! Device memory, whoever made the device. `docs/gpu.md` gives the facts that this rests on.
 //!
-//! `Driver` and `Queue` are all that a vendor's folder implements, and all that a simulator has to
+//! `Driver`, `Mover` and `Queue` are all that a vendor's folder implements, and all that a simulator has to
 //! fake. `Copier`, `Staging` and `Imports` are built on them.
 
 mod copier;
+pub mod courier;
 mod cuda;
 mod driver;
 mod fault;
@@ -14,9 +15,11 @@ mod staging;
 mod transfer;
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use copier::{Copier, Finished};
-pub use driver::{DeviceInfo, DmaBuf, Driver, Memory, Pinned, Queue};
+pub use driver::{DeviceInfo, DmaBuf, Driver, Memory, Mover, Pinned, Queue};
 pub use fault::Fault;
 pub use handle::{Handle, Vendor};
 pub use imports::{Budget, Import, Imports};
@@ -24,14 +27,39 @@ pub use span::{Device, DeviceSpan, Kind};
 pub use staging::{Piece, Staging};
 pub use transfer::{End, Transfer};
 
-use crate::sys::host_memory::in_heap_or_stack;
+use crate::sys::host_memory::{self, in_heap_or_stack};
+
+static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
 /// This host's driver, or why there is none. The first call loads it, but does not initialise it.
 pub fn driver() -> Result<&'static dyn Driver, &'static str> {
     static CUDA: OnceLock<Result<cuda::Cuda, String>> = OnceLock::new();
     match CUDA.get_or_init(cuda::Cuda::load) {
-        Ok(cuda) => Ok(cuda),
+        Ok(cuda) => {
+            host_memory::find_heap();
+            IS_LOADED.store(true, Relaxed);
+            Ok(cuda)
+        }
         Err(reason) => Err(reason),
+    }
+}
+
+#[inline(always)]
+pub fn is_loaded() -> bool {
+    IS_LOADED.load(Relaxed)
+}
+
+/// The driver, if something has loaded it.
+pub fn loaded_driver() -> Option<&'static dyn Driver> {
+    is_loaded().then(driver)?.ok()
+}
+
+/// False if a buffer is sure to be host memory. It calls nothing, and with no driver is one branch.
+#[inline(always)]
+pub fn may_hold(start: *const u8) -> bool {
+    is_loaded() && {
+        crate::sys::cpu::seldom();
+        !host_memory::in_heap(start.addr())
     }
 }
 

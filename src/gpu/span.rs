@@ -72,6 +72,11 @@ impl DeviceSpan {
         self.allocation
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.address < other.address + other.len as u64
+            && other.address < self.address + self.len as u64
+    }
+
     /// At most the first `count` bytes.
     pub fn take(self, count: usize) -> Self {
         let len = self.len.min(count);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Device, Driver, Fault, Pinned};
+use super::{Device, Fault, Mover, Pinned};
 use crate::sys::mapping::{Mapping, Place, shared_file};
 use crate::sys::span::Dst;
 
@@ -21,7 +21,7 @@ struct Slab {
 
 /// It pins nothing until the first piece is taken.
 pub struct Staging {
-    driver: &'static dyn Driver,
+    driver: &'static dyn Mover,
     slabs: Vec<Arc<Slab>>,
     most_slabs: usize,
     last_device: Option<Device>,
@@ -32,7 +32,7 @@ impl Staging {
     pub const PIECE: usize = 512 << 10;
 
     /// A pool of at most `pieces`, rounded up to a multiple of four.
-    pub fn new(driver: &'static dyn Driver, pieces: usize) -> Self {
+    pub fn new(driver: &'static dyn Mover, pieces: usize) -> Self {
         Self {
             driver,
             slabs: Vec::new(),

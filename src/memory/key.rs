@@ -1,10 +1,12 @@
 //! Remote keys: their packed form, and what a peer makes of one.
 
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use super::attachment::Attachment;
 use super::{Region, Regions};
 use crate::error::{Error, Result};
+use crate::gpu::{self, Handle};
 use crate::sys::bytes::Reader;
 use crate::sys::process::Witness;
 use crate::sys::span::Dst;
@@ -16,14 +18,16 @@ use crate::transport::shm::allocation::Share;
 pub const ENVELOPE: Envelope = Envelope {
     what: "remote key",
     magic: *b"rxK",
-    version: 1,
-    limit: 1024,
+    version: 2,
+    limit: 2048,
 };
 
 const READ: u8 = 1;
 const WRITE: u8 = 2;
 const SHARED: u8 = 4;
 const DEVICE_ATOMICS: u8 = 8;
+const ON_GPU: u8 = 16;
+const MANAGED: u8 = 32;
 
 /// What a packed key says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +37,18 @@ pub struct KeyFields {
     pub rights: Rights,
     /// The allocation that holds the region, if peers on its host can map it.
     pub share: Option<Share>,
+    pub device: Option<Box<DeviceKey>>,
     pub target: Target,
+}
+
+/// What a key says of a region in device memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceKey {
+    pub kind: gpu::Kind,
+    /// By which peers on its host can map it.
+    pub handle: Option<Handle>,
+    /// The RDMA port that is nearest to it, of those that reach it.
+    pub port: Option<Ipv6Addr>,
 }
 
 impl KeyFields {
@@ -56,10 +71,28 @@ impl KeyFields {
             (WRITE, self.rights.write),
             (SHARED, self.share.is_some()),
             (DEVICE_ATOMICS, *device_atomics),
+            (ON_GPU, self.device.is_some()),
+            (
+                MANAGED,
+                self.device
+                    .as_ref()
+                    .is_some_and(|it| it.kind == gpu::Kind::Managed),
+            ),
         ];
         body.push(flags.iter().map(|&(flag, set)| flag * u8::from(set)).sum());
         if let Some(share) = self.share {
             body.extend(share.to_bytes());
+        }
+        if let Some(device) = &self.device {
+            body.extend(device.port.unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
+            let mut handle = Vec::new();
+            device.handle.iter().for_each(|it| it.encode(&mut handle));
+            body.extend(
+                (handle.len() as u32)
+                    .to_le_bytes()
+                    .into_iter()
+                    .chain(handle),
+            );
         }
         body.extend(device_keys);
         ENVELOPE.seal(&body)
@@ -85,6 +118,22 @@ impl KeyFields {
             },
             share: if has(SHARED) {
                 Some(Share::parse(&mut body)?)
+            } else {
+                None
+            },
+            device: if has(ON_GPU) {
+                let kind = if has(MANAGED) {
+                    gpu::Kind::Managed
+                } else {
+                    gpu::Kind::Device
+                };
+                let port = Some(Ipv6Addr::from(body.array()?)).filter(|it| !it.is_unspecified());
+                let len = body.u32()? as usize;
+                let (handle, rest) = body.0.split_at_checked(len)?;
+                body.0 = rest;
+                // One of a make that we do not know is reached through its owner.
+                let handle = Handle::decode(handle).ok();
+                Some(Box::new(DeviceKey { kind, handle, port }))
             } else {
                 None
             },
@@ -144,6 +193,7 @@ impl RemoteKey {
         };
         let near = own
             .find(fields.secret())
+            .filter(|_| fields.device.is_none())
             .map(Near::Own)
             .or_else(|| map(fields.share?));
         Self { fields, near }
@@ -239,6 +289,7 @@ mod tests {
             len: 64,
             rights: Rights::READ,
             share: None,
+            device: None,
             target,
         }
     }
@@ -246,6 +297,10 @@ mod tests {
     #[test]
     fn packs_and_unpacks() {
         assert_eq!(KeyFields::unpack(&fields().pack()), Ok(fields()));
+        let (kind, handle, port) = (gpu::Kind::Managed, None, Some(Ipv6Addr::LOCALHOST));
+        let device = Some(Box::new(DeviceKey { kind, handle, port }));
+        let managed = KeyFields { device, ..fields() };
+        assert_eq!(KeyFields::unpack(&managed.pack()), Ok(managed));
     }
 
     #[test]

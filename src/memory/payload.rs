@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU8;
 
 use super::view::Holders;
 use super::{Region, View};
+use crate::gpu::Piece;
 use crate::sys::heap::Buf;
 use crate::sys::span::Src;
 use crate::transport::devices::Rights;
@@ -27,6 +28,7 @@ enum Owner {
     /// The same, in a region that the program has named.
     Registered(Arc<Region>),
     Heap(#[expect(dead_code, reason = "held for its memory")] Rc<Buf>),
+    Pinned(#[expect(dead_code, reason = "held for its memory")] Rc<Piece>),
     Regions(Holders),
     Static,
 }
@@ -73,6 +75,14 @@ impl Payload {
         }
     }
 
+    /// The first `len` bytes of a piece.
+    pub fn staged(piece: Piece, len: usize) -> Self {
+        // SAFETY: the piece's bytes do not move, and every clone of the payload holds it.
+        let bytes = unsafe { Src::from_raw(piece.bytes().as_ptr(), piece.bytes().len()) }.take(len);
+        let owner = Owner::Pinned(Rc::new(piece));
+        Self { bytes, owner }
+    }
+
     pub fn copy_of(bytes: Src<'_>) -> Option<Self> {
         Buf::concat(&[bytes]).map(Self::from)
     }
@@ -99,10 +109,10 @@ impl Payload {
         }
     }
 
-    /// How many of its bytes are on our heap.
+    /// How many of its bytes are in memory of ours.
     #[inline]
     pub fn heap_len(&self) -> usize {
-        if matches!(self.owner, Owner::Heap(_)) {
+        if matches!(self.owner, Owner::Heap(_) | Owner::Pinned(_)) {
             self.len()
         } else {
             0

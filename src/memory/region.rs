@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 
 use super::view::Holders;
-use super::{KeyFields, View};
+use super::{DeviceKey, KeyFields, View};
 use crate::error::Result;
+use crate::gpu::{DeviceSpan, Handle, Memory};
 use crate::sys::process::Witness;
 use crate::sys::span::Dst;
 use crate::sys::sync::RwLock;
@@ -25,6 +26,8 @@ pub enum Backing {
     Lent(Dst<'static>),
     /// Ours, of which the region is the given number of bytes.
     Allocated(Allocation, usize),
+    /// On a device, with the memory itself if it is ours, and its name for peers on this host.
+    Device(DeviceSpan, Option<Box<dyn Memory>>, Option<Handle>),
 }
 
 pub struct Region {
@@ -41,11 +44,13 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Backing {
+    /// Empty if the processor cannot touch them.
     #[inline]
     fn bytes(&self) -> Dst<'_> {
         match self {
             Self::Lent(bytes) => *bytes,
             Self::Allocated(allocation, len) => allocation.bytes().take(*len),
+            Self::Device(..) => Dst::EMPTY,
         }
     }
 }
@@ -65,7 +70,24 @@ impl Region {
         &self.registration
     }
 
-    /// The bytes that a peer names, if it may touch them in this way.
+    /// All of it, if it is device memory.
+    #[inline]
+    pub fn device_span(&self) -> Option<DeviceSpan> {
+        match self.backing {
+            Backing::Device(span, ..) => Some(span),
+            _ => None,
+        }
+    }
+
+    /// As `view`, for device memory.
+    pub fn device_view(&self, address: u64, len: usize, needs: Rights) -> Option<DeviceSpan> {
+        let whole = self
+            .device_span()
+            .filter(|_| self.rights.cover(needs) && self.is_mapped())?;
+        whole.range(address.checked_sub(whole.address())? as usize, len)
+    }
+
+    /// The host bytes that a peer names, if it may touch them in this way.
     #[inline]
     pub fn view(&self, address: u64, len: usize, needs: Rights) -> Option<Dst<'_>> {
         let offset = address.wrapping_sub(self.bytes().as_ptr().addr() as u64) as usize;
@@ -90,9 +112,19 @@ impl Region {
             address: self.secret.as_ptr().addr() as u64,
             value: self.secret.load(Relaxed),
         };
+        let (address, len, device) = match &self.backing {
+            Backing::Device(span, _, handle) => {
+                let (kind, handle) = (span.kind(), handle.clone());
+                let port = self.registration.pins.gpu_port().map(|it| it.gid());
+                let key = DeviceKey { kind, handle, port };
+                (span.address(), span.len(), Some(Box::new(key)))
+            }
+            _ => (bytes.as_ptr().addr() as u64, bytes.len(), None),
+        };
         KeyFields {
-            address: bytes.as_ptr().addr() as u64,
-            len: bytes.len() as u64,
+            address,
+            len: len as u64,
+            device,
             rights: self.rights,
             share: Share::holding(bytes),
             target: Target {
@@ -175,6 +207,11 @@ impl Regions {
             0 => Registration::default(),
             len => devices.register(bytes.as_ptr().addr(), len, rights, atomics)?,
         };
+        Ok(self.add(backing, rights, registration))
+    }
+
+    /// The same for memory that has been registered as far as it can be.
+    pub fn add(&self, backing: Backing, rights: Rights, registration: Registration) -> Arc<Region> {
         let secret = random::secret();
         let region = Arc::new(Region {
             backing,
@@ -187,7 +224,7 @@ impl Regions {
         table
             .by_address
             .insert(region.position(secret), region.clone());
-        Ok(region)
+        region
     }
 
     pub fn count(&self) -> usize {
@@ -222,6 +259,23 @@ impl Regions {
         // SAFETY: the holders cover the range, and a view gives it out only while they are mapped.
         let bytes = unsafe { Dst::from_raw(address as *mut u8, len) };
         Some(View { bytes, holders })
+    }
+
+    /// The same for a key of device memory, which opens only its own region.
+    pub fn resolve_on_device(
+        &self,
+        key: u64,
+        address: u64,
+        len: usize,
+        needs: Rights,
+    ) -> Option<(DeviceSpan, Arc<Region>)> {
+        let region = self.find(key)?;
+        Some((
+            region
+                .device_view(address, len, needs)
+                .filter(|it| !it.is_empty())?,
+            region,
+        ))
     }
 
     #[cold]

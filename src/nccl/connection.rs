@@ -1,15 +1,17 @@
-//! One end of a connection, and its requests. Nothing here does I/O.
+//! One end of a connection, and its requests. Nothing here talks to the peer.
 
 use std::num::NonZeroUsize;
+use std::rc::Rc;
 
 use arrayvec::ArrayVec;
 
 use super::{Blame, Fault, MemoryId, Result, lines};
 use crate::error::Error;
-use crate::sys::heap::{Buf, Pool};
+use crate::memory::device::DeviceBuffer;
+use crate::sys::heap::Buf;
 use crate::sys::span::Dst;
 use crate::transport::verbs::Loan;
-use crate::worker::{Completion, EndpointId, Ticket, Token};
+use crate::worker::{Completion, EndpointId, Ticket, Token, Worker};
 
 /// The most buffers in one receive.
 pub const MAX_GROUP: usize = 8;
@@ -97,9 +99,13 @@ pub(super) enum Held {
     Loan(#[expect(dead_code, reason = "held for its effect")] Loan),
     /// Where a watched message lands, and NCCL's buffer for it.
     Staged(Buf, Dst<'static>),
+    /// The same for a buffer on a GPU.
+    StagedForGpu(Buf, Box<DeviceBuffer>),
+    /// What the core's sink refers to.
+    Gpu(#[expect(dead_code, reason = "held until the receive ends")] Rc<DeviceBuffer>),
 }
 
-// SAFETY: NCCL's buffer belongs to the process, and ours is used only under the engine's lock.
+// SAFETY: NCCL's buffer belongs to the process, and what is ours is used only under the engine's lock.
 unsafe impl Send for Held {}
 
 #[derive(Clone, Copy)]
@@ -148,13 +154,24 @@ impl Connection {
     }
 
     /// Records how an operation ended. A failure is the whole connection's.
-    pub fn finish(&mut self, place: Place, completion: Completion, pool: &mut Pool) -> Result {
+    pub fn finish(
+        &mut self,
+        place: Place,
+        mut completion: Completion,
+        worker: &mut Worker,
+    ) -> Result {
         let part = &mut self.requests[place.request][place.part];
-        if let Held::Staged(staged, into) = std::mem::replace(&mut part.held, Held::Nothing) {
-            if completion.result.is_ok() {
+        match std::mem::replace(&mut part.held, Held::Nothing) {
+            Held::Staged(staged, into) if completion.result.is_ok() => {
                 lines::publish(into, staged.src().take(completion.length));
+                worker.pool().put(staged);
             }
-            pool.put(staged);
+            Held::StagedForGpu(staged, into) if completion.result.is_ok() => {
+                let message = staged.src().take(completion.length);
+                completion.result = worker.copy_to_device(&into, message);
+                worker.pool().put(staged);
+            }
+            _ => {}
         }
         part.state = match (completion.result, self.role) {
             (Ok(()), Role::Sends(_)) => State::Done(part.size),

@@ -14,6 +14,7 @@ use crate::sys::fork::PerProcess;
 use crate::sys::sync::Mutex;
 use crate::transport::Devices;
 use crate::transport::devices::NetDevice;
+use crate::transport::verbs::PortMover;
 use crate::worker::Context;
 
 /// NCCL keeps the names, so the list is made once and never freed.
@@ -29,18 +30,32 @@ pub struct Device {
     /// Mbit/s.
     pub speed: u32,
     pub port: u8,
+    /// Whether it takes a GPU's memory by address, and by DMA-BUF.
+    pub gpu_support: (bool, bool),
     /// The user's, narrowed to this device.
     settings: Settings,
-    context: PerProcess<Mutex<Option<Context>>>,
+    opened: PerProcess<Mutex<Option<Opened>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Opened {
+    pub context: Context,
+    /// Copies GPU memory that cannot go straight to or from a peer.
+    pub mover: Option<&'static PortMover>,
 }
 
 impl Device {
-    /// Made on first use, since a rank uses few of its host's devices.
-    pub(super) fn context(&self) -> crate::error::Result<Context> {
-        match &mut *self.context.get().lock() {
-            Some(context) => Ok(context.clone()),
-            none => Ok(none.insert(Context::new(self.settings.clone())?).clone()),
+    /// Made on first use, since a rank uses few of its host's devices, and never freed.
+    pub(super) fn open(&self) -> crate::error::Result<Opened> {
+        let mut opened = self.opened.get().lock();
+        if let Some(opened) = &*opened {
+            return Ok(opened.clone());
         }
+        let context = Context::new(self.settings.clone())?;
+        let port = context.devices.rdma.ports().first().cloned();
+        let port = port.filter(|_| self.gpu_support != (false, false));
+        let mover = port.map(|it| &*Box::leak(Box::new(PortMover(it))));
+        Ok(opened.insert(Opened { context, mover }).clone())
     }
 }
 
@@ -121,6 +136,8 @@ fn list() -> Result<Vec<Device>> {
     let (hcas, interfaces) = (filter("NCCL_IB_HCA")?, filter("NCCL_SOCKET_IFNAME")?);
     let mut settings = config.settings().clone();
     settings.transports.verbs &= parse::boolean(variable("NCCL_IB_DISABLE").trim()) != Some(true);
+    // A call into CUDA from NCCL's proxy thread can wait for a kernel that waits for that thread.
+    settings.transports.cuda_copy = false;
     apply_ib_variables(&mut settings.ib)?;
     let nothing = || {
         let message = "no RDMA port or TCP interface is left by NCCL_IB_HCA, NCCL_IB_DISABLE, \
@@ -152,6 +169,7 @@ fn rdma_ports(found: &Devices, filter: &Filter) -> Vec<Device> {
             transport: "verbs",
             guid: port.guid(),
             port: port.number,
+            gpu_support: port.gpu_support(),
             ..named(found, &port.name, port.pci_path(), port.speed)
         })
         .collect()
@@ -185,10 +203,11 @@ fn named(found: &Devices, name: &str, pci_path: Option<PathBuf>, speed: u32) -> 
         guid: 0,
         speed,
         port: 0,
+        gpu_support: (false, false),
         settings: Settings {
             net_devices: DeviceFilter::only(name),
             ..found.settings.clone()
         },
-        context: PerProcess::new(),
+        opened: PerProcess::new(),
     }
 }

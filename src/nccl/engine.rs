@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::connection::{self, Connection, ConnectionId, Place};
+use super::devices::Opened;
 use super::setup::Attempt;
 use super::{Blame, Device, Fault, MemoryId, Result};
 use crate::sys::span::Dst;
@@ -39,8 +40,10 @@ pub(super) struct Engine {
 impl Engine {
     pub fn open(device: &Device) -> Result<Self> {
         let open = || {
-            let context = device.context()?;
-            Ok((context.worker("nccl", false)?, context.devices))
+            let Opened { context, mover } = device.open()?;
+            let mut worker = context.worker("nccl", false)?;
+            mover.inspect(|&it| worker.use_mover(it));
+            Ok((worker, context.devices))
         };
         let (worker, devices) = open()
             .map_err(|error| Fault::of(error, format_args!("cannot open {:?}", device.name)))?;
@@ -99,7 +102,7 @@ impl Engine {
 
     pub fn finish(&mut self, place: Place, completion: Completion) {
         if let Some(connection) = self.connections.get_mut(&place.connection)
-            && let Err(fault) = connection.finish(place, completion, self.worker.pool())
+            && let Err(fault) = connection.finish(place, completion, &mut self.worker)
         {
             self.fail(place.connection, fault);
         }

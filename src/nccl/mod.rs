@@ -15,6 +15,7 @@ mod progress;
 mod setup;
 mod transfer;
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use self::connection::ConnectionId;
@@ -28,6 +29,7 @@ use crate::sys::span::{Dst, Src};
 use crate::sys::sync::Mutex;
 use crate::transport::Devices;
 use crate::transport::devices::{Registration, Rights};
+use crate::transport::verbs::GpuRange;
 
 /// The largest message. NCCL learns sizes as C `int`s.
 pub const MAX_MESSAGE: usize = i32::MAX as usize;
@@ -130,17 +132,53 @@ impl Comm {
     /// Pinning is slow, so it is done outside the lock, while transfers go on.
     pub fn register(&self, address: usize, len: usize) -> Result<Box<Memory>> {
         let pinned = self.devices.register(address, len, Rights::READ, false);
-        let pinned = pinned.map(Arc::new).map_err(|error| {
+        let pinned = pinned.map_err(|error| {
             let what = format!("cannot register {len} bytes at {address:#x} (see `ulimit -l`)");
             Fault::of(error, what)
         })?;
+        Ok(self.adopt(pinned))
+    }
+
+    /// The same for a GPU's memory, with the DMA-BUF that holds it and its offset there, if it has one.
+    pub fn register_gpu(
+        &self,
+        address: usize,
+        len: usize,
+        dma_buf: Option<(BorrowedFd<'_>, usize)>,
+    ) -> Result<Box<Memory>> {
+        if !self.engine.lock().worker.has_mover() {
+            let message = "this device supports only host memory, as its properties say";
+            return Err(Fault::new(Blame::Argument, message));
+        }
+        let range = GpuRange {
+            address: address as u64,
+            len,
+            pci: None,
+            dma_buf,
+        };
+        let pinned = match len {
+            0 => Ok(Registration::default()),
+            _ => self.devices.rdma.register_gpu(range, Rights::ALL),
+        };
+        let refused = |_| {
+            let message = format!(
+                "the device refuses {len} bytes of GPU memory at {address:#x}; \
+                 NCCL_NET_GDR_LEVEL=LOC has NCCL stage them"
+            );
+            Fault::new(Blame::System, message)
+        };
+        Ok(self.adopt(pinned.map_err(refused)?))
+    }
+
+    fn adopt(&self, pinned: Registration) -> Box<Memory> {
+        let pinned = Arc::new(pinned);
         let memory = Box::new(Memory { pinned });
         let memory_id = std::ptr::from_ref::<Memory>(&memory).addr();
         self.engine
             .lock()
             .memories
             .insert(memory_id, memory.pinned.clone());
-        Ok(memory)
+        memory
     }
 
     /// An aborting NCCL frees its buffers before it closes, so requests that use them end here.
@@ -162,6 +200,11 @@ impl Comm {
         is_watched: bool,
     ) -> Result<Option<usize>> {
         self.engine.lock().receive(self.id, group, is_watched)
+    }
+
+    /// Returns once a GPU's kernels see what has been received into these buffers.
+    pub fn flush(&self, group: &[Buffer<Src<'static>>]) -> Result {
+        self.engine.lock().flush(group)
     }
 
     /// The sizes of a request's messages, once it has ended.

@@ -1,13 +1,17 @@
 //! `isend`, `irecv` and `test`. A connection that has failed still takes requests, so that NCCL
 //! hears of the failure from `test`, and only after every message that did arrive.
 
+use std::rc::Rc;
+
 use super::connection::{self, ConnectionId, Held, Place, Role};
 use super::engine::Engine;
 use super::{Blame, Buffer, Fault, MAX_GROUP, MAX_MESSAGE, MemoryId, Result, Sizes};
 use crate::error::Error;
 use crate::memory::Payload;
+use crate::memory::device::DeviceBuffer;
 use crate::sys::span::{Dst, Src};
-use crate::worker::{Effort, Envelope, Message, Receive, Sink, Source, Started, Ticket};
+use crate::transport::verbs::PortMover;
+use crate::worker::{Effort, Envelope, Message, Receive, Sink, Source, Started, Ticket, Worker};
 
 impl Engine {
     pub fn send(
@@ -15,6 +19,7 @@ impl Engine {
         id: ConnectionId,
         buffer: Buffer<Src<'static>>,
     ) -> Result<Option<usize>> {
+        let on_gpu = self.on_gpu(buffer.memory, buffer.view);
         let held = self.lend(buffer.memory);
         let (connection, size) = (self.connection(id), buffer.view.len());
         let Role::Sends(receiver) = connection.role else {
@@ -34,20 +39,22 @@ impl Engine {
             part: 0,
         };
         let envelope = Envelope::Tag(connection::wire_tag(receiver, buffer.tag));
-        let started = match connection.endpoint.as_ref().ok().copied() {
-            Some(endpoint)
-                if self
-                    .worker
-                    .try_send(endpoint, envelope, &[buffer.view], size, Effort::Full) =>
-            {
-                Ok(()).into()
+        let post = |worker: &mut Worker, endpoint, source| {
+            worker.send(endpoint, Message { envelope, source }, place.token())
+        };
+        let started = match (connection.endpoint.as_ref().ok().copied(), on_gpu) {
+            (Some(endpoint), Some(on_gpu)) => match self.worker.outflow(*on_gpu) {
+                Ok(outflow) => post(&mut self.worker, endpoint, Source::Device(outflow)),
+                Err(error) => Err(error).into(),
+            },
+            (Some(endpoint), None) => {
+                let (worker, view) = (&mut self.worker, buffer.view);
+                match worker.try_send(endpoint, envelope, &[view], size, Effort::Full) {
+                    true => Ok(()).into(),
+                    false => post(worker, endpoint, Source::Bytes(Payload::lent(view))),
+                }
             }
-            Some(endpoint) => {
-                let source = Source::Bytes(Payload::lent(buffer.view));
-                let message = Message { envelope, source };
-                self.worker.send(endpoint, message, place.token())
-            }
-            None => Err(Error::NotConnected).into(),
+            (None, _) => Err(Error::NotConnected).into(),
         };
         self.record(place, buffer.memory, size, started, held);
         self.take_events();
@@ -87,15 +94,26 @@ impl Engine {
                 request,
                 part,
             };
-            let (into, held) = match staged.take() {
-                Some(staged) => {
+            let on_gpu = self.on_gpu(buffer.memory, buffer.view.as_src());
+            let (sink, held) = match (staged.take(), on_gpu) {
+                (Some(staged), on_gpu) => {
                     // SAFETY: the request holds the bytes, which do not move, until it ends.
                     let into = unsafe { Dst::from_raw(staged.dst().as_ptr(), staged.len()) };
-                    (into, Held::Staged(staged, buffer.view))
+                    let held = match on_gpu {
+                        Some(on_gpu) => Held::StagedForGpu(staged, on_gpu),
+                        None => Held::Staged(staged, buffer.view),
+                    };
+                    (Sink::Buffer(into), held)
                 }
-                None => (buffer.view, self.lend(buffer.memory)),
+                (None, Some(on_gpu)) => {
+                    let on_gpu = Rc::<DeviceBuffer>::from(on_gpu);
+                    // SAFETY: the request holds the buffer until it ends.
+                    let sink = Sink::Device(unsafe { &*Rc::as_ptr(&on_gpu) });
+                    (sink, Held::Gpu(on_gpu))
+                }
+                (None, None) => (Sink::Buffer(buffer.view), self.lend(buffer.memory)),
             };
-            let (token, sink) = (place.token(), Sink::Buffer(into));
+            let token = place.token();
             let tag = connection::wire_tag(id, buffer.tag);
             let mut started = self.worker.receive(tag, u64::MAX, Receive { token, sink });
             // Nothing more will come on a connection that has failed.
@@ -109,6 +127,29 @@ impl Engine {
         }
         self.take_events();
         Ok(Some(request))
+    }
+
+    /// A buffer as device memory, if it was registered as that and is not empty.
+    #[inline]
+    fn on_gpu(&self, memory: MemoryId, view: Src<'static>) -> Option<Box<DeviceBuffer>> {
+        self.worker.has_mover().then_some(())?;
+        let registration = self.memories.get(&memory).filter(|_| !view.is_empty())?;
+        // SAFETY: the view is valid for as long as it is used.
+        let span = unsafe { PortMover::span(&registration.pins, view.as_ptr().addr(), view.len()) };
+        let buffer = Box::new(DeviceBuffer::new(span?, None));
+        buffer.nearest_port(|_| self.worker.lend(registration));
+        Some(buffer)
+    }
+
+    /// Returns once a GPU's kernels see all that has been received into it. A read by the device that
+    /// wrote cannot pass those writes, so one of any buffer serves for all.
+    pub fn flush(&mut self, group: &[Buffer<Src<'static>>]) -> Result {
+        let mut on_gpu = (group.iter().rev()).filter_map(|it| self.on_gpu(it.memory, it.view));
+        let Some(last) = on_gpu.next() else {
+            return Ok(());
+        };
+        let read = (self.worker).copy_from_device(Dst::from(&mut [0][..]), &last);
+        read.map_err(|error| Fault::of(error, "cannot read back from the GPU"))
     }
 
     fn lend(&self, memory: MemoryId) -> Held {

@@ -18,8 +18,8 @@ use crate::transport::{self, Capabilities, Conn, MAX_BATCH};
 pub const MAIN: u8 = 0;
 /// The most lanes that one message is spread over. Their numbers are below this.
 pub const MAX_LANES: usize = 8;
-/// Each side may dial one more, for atomics that must go through a device.
-pub const MAX_RAIL: u8 = MAX_LANES as u8 + 1;
+/// Each side may dial two more: for atomics that must go through a device, and for a GPU's memory.
+pub const MAX_RAIL: u8 = MAX_LANES as u8 + 3;
 
 /// Where no kernel acknowledges for us, a resumable lane does after so many bytes or frames.
 const ACK_BYTES: usize = 64 << 10;

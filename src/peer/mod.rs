@@ -75,9 +75,20 @@ pub struct Peer {
     pub scheduler: Scheduler,
     /// A close that is done, and waits a moment for the lanes to go.
     pub lingering: Option<(Token, Result)>,
+    pub gpu_rail: Option<Box<GpuRail>>,
     state: State,
     address_request: AddressRequest,
     last_ticket: u64,
+}
+
+/// The RDMA ports that are nearest to the first GPUs whose memory went between the two.
+pub struct GpuRail {
+    pub ours: Option<std::sync::Arc<str>>,
+    pub theirs: Option<std::net::Ipv6Addr>,
+    /// The peer has been asked for the rest of its address.
+    pub is_waiting: bool,
+    /// A rail between them has been dialed, if one is needed.
+    pub is_settled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,6 +105,7 @@ impl Peer {
         Self {
             credit: Credit::new(window, main.gate().clone()),
             main,
+            gpu_rail: None,
             rails: Vec::new(),
             identity,
             channels: Channels::default(),

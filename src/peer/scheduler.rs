@@ -69,7 +69,7 @@ impl Scheduler {
 
     /// Says whether the channel was not waiting for that already.
     pub fn add(&mut self, turn: Turn, wait: Wait) -> bool {
-        if wait == Wait::Answer || !self.listed.insert((turn, wait)) {
+        if matches!(wait, Wait::Answer | Wait::Fault) || !self.listed.insert((turn, wait)) {
             return false;
         }
         match wait {
@@ -79,7 +79,7 @@ impl Scheduler {
                 let place = self.marks.partition_point(|it| it.0 <= mark);
                 self.marks.insert(place, (mark, turn));
             }
-            Wait::Answer => {}
+            Wait::Answer | Wait::Fault => {}
         }
         true
     }

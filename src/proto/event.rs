@@ -217,6 +217,25 @@ impl Events {
         }
     }
 
+    /// Takes back the latest event, if it is a completion.
+    pub fn retract_any(&mut self) -> Option<Event> {
+        self.queue.pop_back_if(|it| matches!(it, Event::Done(..)))
+    }
+
+    /// Puts events before all the others.
+    pub fn restore(&mut self, events: impl DoubleEndedIterator<Item = Event>) {
+        events.rev().for_each(|event| self.queue.push_front(event));
+    }
+
+    /// Makes an operation's completion a failure, and says whether it has one.
+    pub fn spoil(&mut self, token: usize, error: Error) -> bool {
+        let result = self.queue.iter_mut().find_map(|event| match event {
+            Event::Done(done, completion) if done.0.get() == token => Some(&mut completion.result),
+            _ => None,
+        });
+        result.map(|it| *it = it.and(Err(error))).is_some()
+    }
+
     /// Whether no operation but this one has an event.
     pub fn concern_only(&self, token: Token) -> bool {
         self.queue.iter().all(|event| match *event {

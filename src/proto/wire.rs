@@ -121,6 +121,14 @@ kinds! {
     StripeData = 33, 2;
     /// Ticket, with a status in the flags. It ends a stripe.
     StripeEnd = 34, 1;
+
+    /// The key that named it or zero, and a `Letterbox`'s name and password or zeros. The body is a
+    /// handle of device memory that the sender has mapped, or wants the descriptors of.
+    Import = 35, 3;
+    /// A `Letterbox`'s name. The descriptors are in it, or never will be.
+    Delivered = 36, 1;
+    /// A handle's process and identity. Its memory has been freed or unmapped.
+    Revoke = 37, 2;
 }
 
 impl From<Kind> for u8 {
@@ -140,6 +148,8 @@ pub const fn padding(kind: u8) -> u8 {
 pub const REPLY: u8 = 1;
 /// `AmRts`: the handler runs only once the data is there.
 pub const WHOLE: u8 = 2;
+/// `TagRts`, `AmRts`: in place of exposures, the body names device memory.
+pub const ON_DEVICE: u8 = 4;
 /// `Rtr`: the pieces must come in order, so on one lane.
 pub const IN_ORDER: u8 = 1;
 /// `Data`: the pieces use several lanes, so the receiver answers `Ats` after the last.

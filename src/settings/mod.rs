@@ -47,6 +47,7 @@ pub struct Settings {
     pub log_file: String,
     pub warn_unused_env_vars: bool,
     pub warn_invalid_config: bool,
+    pub proto_info: bool,
 }
 
 /// A size at which behaviour changes.
@@ -90,6 +91,7 @@ pub struct IbSettings {
     /// A place in the partition table, as NCCL names a partition. It has no `UCX_` setting.
     pub pkey_index: Option<u16>,
     pub rcache: bool,
+    pub gpu_direct: bool,
     pub relaxed_ordering: Option<bool>,
     /// Queue pairs that a large transfer uses on one port. At least 1.
     pub paths: Option<usize>,
@@ -130,6 +132,7 @@ impl Default for Settings {
                 pkey: None,
                 pkey_index: None,
                 rcache: false,
+                gpu_direct: true,
                 relaxed_ordering: None,
                 paths: None,
                 device_atomics: None,
@@ -138,6 +141,7 @@ impl Default for Settings {
             log_file: String::new(),
             warn_unused_env_vars: false,
             warn_invalid_config: false,
+            proto_info: false,
         };
         for setting in table::TABLE {
             (setting.apply)(&mut settings, setting.default).expect("a default is a valid value");

@@ -195,6 +195,14 @@ pub static TABLE: &[Setting] = &[
         apply: |s, v| auto_or(v, integer).map(|v| s.ib.pkey = v),
     },
     Setting {
+        names: &["IB_GPU_DIRECT_RDMA"],
+        default: "try",
+        help: "Whether RDMA devices read and write GPU memory themselves, where they can.",
+        accepts: "y, n or try",
+        syntax: Syntax::Exact,
+        apply: |s, v| if_possible(v).map(|v| s.ib.gpu_direct = v),
+    },
+    Setting {
         names: &["IB_PCI_RELAXED_ORDERING"],
         default: "auto",
         help: "Whether a device's writes to memory may pass each other, where no peer can tell. \
@@ -324,6 +332,17 @@ pub static TABLE: &[Setting] = &[
         accepts: "y or n",
         syntax: Syntax::Exact,
         apply: |s, v| boolean(v).map(|v| s.warn_unused_env_vars = v),
+    },
+    Setting {
+        names: &["PROTO_INFO"],
+        default: "n",
+        help: "Whether to print the protocol for each size, once for each kind of peer and device.",
+        accepts: "y or n; upstream's other words and patterns mean y",
+        syntax: Syntax::Exact,
+        apply: |s, v| {
+            s.proto_info = boolean(v).unwrap_or(!v.is_empty() && !super::parse::is(v, "auto"));
+            Some(())
+        },
     },
     Setting {
         names: &["WARN_INVALID_CONFIG"],

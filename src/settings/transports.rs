@@ -12,11 +12,14 @@ pub struct Transports {
     pub cma: bool,
     pub tcp: bool,
     pub verbs: bool,
+    /// Whether device memory is detected and moved, and whether peers on one host map each other's.
+    pub cuda_copy: bool,
+    pub cuda_ipc: bool,
 }
 
 bitflags::bitflags! {
     #[derive(Clone, Copy)]
-    struct Set: u8 {
+    struct Set: u16 {
         const LOOPBACK = 1;
         const POSIX = 1 << 1;
         const SYSV = 1 << 2;
@@ -24,6 +27,8 @@ bitflags::bitflags! {
         const TCP = 1 << 4;
         const RELIABLE = 1 << 5;
         const DATAGRAMS = 1 << 6;
+        const CUDA_COPY = 1 << 7;
+        const CUDA_IPC = 1 << 8;
         const VERBS = Self::RELIABLE.bits() | Self::DATAGRAMS.bits();
     }
 }
@@ -33,7 +38,7 @@ bitflags::bitflags! {
 const OTHER_RDMA: &str = "rc_x rc_mlx5 dc dc_x dc_mlx5 ud_x ud_mlx5";
 
 /// Transports that UCX has and this library lacks.
-const ABSENT: &str = "cm cuda cuda_copy cuda_ipc gaudi gaudi_gdr gdr_copy gga gga_mlx5 knem rc_gda \
+const ABSENT: &str = "cm gaudi gaudi_gdr gdr_copy gga gga_mlx5 knem rc_gda \
     rdmacm rocm rocm_copy rocm_gdr rocm_ipc sockcm srd ugni ugni_rdma ugni_smsg ugni_udt xpmem ze \
     ze_copy ze_gdr ze_ipc";
 
@@ -73,6 +78,8 @@ impl Transports {
             posix: bits.contains(Set::POSIX),
             sysv: bits.contains(Set::SYSV),
             cma: bits.contains(Set::CMA),
+            cuda_copy: bits.contains(Set::CUDA_COPY),
+            cuda_ipc: bits.contains(Set::CUDA_IPC),
             tcp: bits.contains(Set::TCP),
             verbs: bits.intersects(Set::VERBS),
         }
@@ -127,6 +134,11 @@ fn bits(name: &str, excluding: bool) -> Option<Set> {
         "cma" => Set::CMA,
         "mm" => Set::POSIX | Set::SYSV,
         "sm" | "shm" => Set::POSIX | Set::SYSV | Set::CMA,
+        "cuda" => Set::CUDA_COPY | Set::CUDA_IPC,
+        "cuda_copy" => Set::CUDA_COPY,
+        // A mapping is of no use to a worker that does not know device memory.
+        "cuda_ipc" if !excluding => Set::CUDA_COPY | Set::CUDA_IPC,
+        "cuda_ipc" => Set::CUDA_IPC,
         "tcp" => Set::TCP,
         "ib" => Set::VERBS,
         // Whoever excludes `rc` wants no RDMA device, and not a slower use of it.

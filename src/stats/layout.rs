@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use super::{Protocol, Transport};
+use super::{GpuPath, Protocol, Transport};
 
 /// How the name of a block's file starts.
 pub const FILE_NAME: &str = "rucx-stats";
@@ -39,6 +39,9 @@ pub struct Header {
     pub host: [AtomicU8; 64],
     /// The first devices that lanes have used: the transport's number plus one, and then the name.
     pub devices: [[AtomicU8; 32]; 10],
+    /// Of the peers' puts, gets and atomics that the worker has done for them.
+    pub bytes_served: AtomicU64,
+    pub gpu_bytes: [AtomicU64; GpuPath::ALL.len()],
 }
 
 #[repr(C, align(64))]

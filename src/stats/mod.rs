@@ -67,6 +67,15 @@ named! {
 }
 
 named! {
+    /// How GPU memory was moved: through host memory, through a mapping of a peer's, or by a NIC.
+    GpuPath {
+        Staged = "staged",
+        Ipc = "ipc",
+        Rdma = "rdma",
+    }
+}
+
+named! {
     /// Where an endpoint is in its life.
     State {
         Idle = "idle",

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::{fmt, io};
 
 use super::layout::{CONNECTED, FILE_NAME, MAGIC, Row, VERSION};
-use super::{Activity, Lane, Protocol, State, Transport, Wait, memory};
+use super::{Activity, GpuPath, Lane, Protocol, State, Transport, Wait, memory};
 
 /// A count of messages and of their payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Worker {
     /// By transport, then protocol.
     pub sent: [[Traffic; Protocol::ALL.len()]; Transport::ALL.len()],
     pub bytes_received: [u64; Transport::ALL.len()],
+    pub bytes_served: u64,
+    pub gpu_bytes: [u64; GpuPath::ALL.len()],
     pub endpoints_created: u64,
     pub endpoints_open: u64,
     pub lanes_connected: u64,
@@ -153,6 +155,8 @@ fn read(path: &Path) -> io::Result<Worker> {
         uid: get(&header.uid),
         sent: header.sent.map(|by_protocol| by_protocol.map(traffic)),
         bytes_received: header.bytes_received.map(AtomicU64::into_inner),
+        bytes_served: get(&header.bytes_served),
+        gpu_bytes: header.gpu_bytes.map(AtomicU64::into_inner),
         endpoints_created: get(&header.endpoints_created),
         endpoints_open: get(&header.endpoints_created)
             .saturating_sub(get(&header.endpoints_destroyed)),

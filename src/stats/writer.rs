@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::layout::{CONNECTED, MAGIC, Row, VERSION};
 use super::memory::Block;
-use super::{Activity, Lane, Protocol, REPORT_DIR_VARIABLE, State, Transport};
+use super::{Activity, GpuPath, Lane, Protocol, REPORT_DIR_VARIABLE, State, Transport};
 use crate::sys::log_output::host_name;
 
 /// Where launchers put a process's rank. Slurm's is last, since `mpirun` may run inside its job.
@@ -77,6 +77,17 @@ impl Stats {
     #[inline(always)]
     pub fn received(&self, transport: Transport, bytes: usize) {
         add(&self.0.header().bytes_received[transport as usize], bytes);
+    }
+
+    /// Shows the total of the peers' puts, gets and atomics that the worker has done for them.
+    #[inline(always)]
+    pub fn set_served(&self, bytes: usize) {
+        self.0.header().bytes_served.store(bytes as u64, Relaxed);
+    }
+
+    /// Shows the total of the GPU memory that has gone one way.
+    pub fn set_gpu_bytes(&self, path: GpuPath, bytes: usize) {
+        self.0.header().gpu_bytes[path as usize].store(bytes as u64, Relaxed);
     }
 
     /// Counts a lane that became connected.

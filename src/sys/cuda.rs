@@ -135,7 +135,6 @@ functions! {
         cuMemMap(CUdeviceptr, usize, usize, CUmemGenericAllocationHandle, u64);
         cuMemUnmap(CUdeviceptr, usize);
         cuMemSetAccess(CUdeviceptr, usize, *const CUmemAccessDesc, usize);
-        cuFlushGPUDirectRDMAWrites(c_int, c_int);
     }
     // These came with CUDA 11.7, 12.0, 12.1 and 13.0.
     optional {
@@ -171,12 +170,7 @@ constants! {
     CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: c_int = 33;
     CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: c_int = 34;
     CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: c_int = 50;
-    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: c_int = 116;
-    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING: c_int = 118;
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
-    CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER: c_int = 100;
-    CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX: c_int = 0;
-    CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER: c_int = 100;
     CU_MEMORYTYPE_DEVICE: u64 = 2;
     CU_CTX_SYNC_MEMOPS: c_uint = 0x80;
     CU_STREAM_NON_BLOCKING: c_uint = 1;

@@ -3,7 +3,9 @@
 use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::Once;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use procfs_core::process::{MMapPath, MemoryMaps, Stat};
 
@@ -15,21 +17,28 @@ pub fn in_heap_or_stack(address: usize) -> bool {
     in_heap(address) || in_stack(address)
 }
 
-#[inline]
-fn in_heap(address: usize) -> bool {
-    static START: OnceLock<usize> = OnceLock::new();
-    let start = *START.get_or_init(|| heap_start().unwrap_or(usize::MAX));
-    // SAFETY: an increment of zero only reads the current end of the heap.
-    let end = unsafe { libc::sbrk(0) } as isize;
-    // A failure gives -1, which no address is below.
-    address >= start && address < end.max(0) as usize
+/// Where the `brk` heap starts. No address is in it until `find_heap` has been called.
+static HEAP_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+pub fn find_heap() {
+    static FOUND: Once = Once::new();
+    FOUND.call_once(|| HEAP_START.store(heap_start().unwrap_or(usize::MAX), Relaxed));
+}
+
+#[inline(always)]
+pub fn in_heap(address: usize) -> bool {
+    unsafe extern "C" {
+        /// The end of the heap, which glibc keeps up to date.
+        safe static __curbrk: AtomicUsize;
+    }
+    address >= HEAP_START.load(Relaxed) && address < __curbrk.load(Relaxed)
 }
 
 fn heap_start() -> Option<usize> {
     let start = procfs::read::<Stat>("/proc/self/stat")?.start_brk? as usize;
     // Valgrind and QEMU give the program a heap of their own making, which the kernel's figure does
     // not describe. The kernel's heap is in use only if the two agree on its end.
-    // SAFETY: as in `in_heap`.
+    // SAFETY: an increment of zero only reads the current end of the heap.
     let end = unsafe { libc::sbrk(0) } as usize;
     let maps = procfs::read::<MemoryMaps>("/proc/self/maps")?;
     let heap = maps.iter().rfind(|it| it.pathname == MMapPath::Heap)?;
@@ -70,13 +79,14 @@ mod tests {
 
     #[test]
     fn knows_only_the_heap_and_this_stack() {
+        find_heap();
         let local = 0u8;
         let on_stack = (&raw const local).addr();
         let known: fn(usize) -> bool = std::hint::black_box(in_heap_or_stack);
         assert!(known(on_stack));
         assert!(!std::thread::spawn(move || known(on_stack)).join().unwrap());
 
-        // SAFETY: as in `in_heap`.
+        // SAFETY: an increment of zero only reads the current end of the heap.
         let end = unsafe { libc::sbrk(0) }.addr();
         assert!(known(heap_start().unwrap()) && !known(heap_start().unwrap() - 1));
         assert!(!known(end + (1 << 30)));

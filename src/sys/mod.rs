@@ -18,7 +18,7 @@ pub(crate) mod library_path;
 pub(crate) mod lock;
 pub(crate) mod log_output;
 pub mod machine;
-pub(crate) mod mapping;
+pub mod mapping;
 pub(crate) mod memory_limit;
 pub(crate) mod process;
 mod procfs;

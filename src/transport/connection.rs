@@ -161,6 +161,12 @@ pub trait Connection {
     /// Makes every pull of an earlier exposure fail, unless it has already read its last byte.
     fn revoke(&mut self) {}
 
+    /// How often each side has called `revoke`, ours first, if both can tell at once. A copy that the
+    /// connection does not make is checked against the second after it has ended.
+    fn epochs(&self) -> Option<[u64; 2]> {
+        None
+    }
+
     /// Starts copying from `offset` in the peer's exposure. Never answers `Busy`.
     fn pull(
         &mut self,

@@ -116,11 +116,6 @@ impl Host {
         self.pacing.hurry();
     }
 
-    /// Has this worker's transfers use a registration of the program's. `None` if no device has it.
-    pub fn lend(&self, pins: &Pins) -> Option<Loan> {
-        self.verbs.as_ref()?.lend(pins)
-    }
-
     /// Whether spinning a little before a sleep would take the core from another thread.
     pub fn is_crowded(&self) -> bool {
         self.pacing.is_crowded()
@@ -256,6 +251,10 @@ fn optional<T>(name: &str, opened: Option<std::io::Result<T>>) -> Result<Option<
 }
 
 impl Network for Host {
+    fn lend(&self, pins: &Pins) -> Option<Loan> {
+        self.verbs.as_ref()?.lend(pins)
+    }
+
     fn address(&self) -> &Address {
         &self.address
     }

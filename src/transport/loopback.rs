@@ -31,6 +31,7 @@ struct End {
     inbox: RefCell<Vec<u8>>,
     wants_room: Cell<bool>,
     closed: Cell<bool>,
+    epoch: Cell<u64>,
     /// Exposed buffers, by number. The peer names a number, never an address.
     exposed: RefCell<rustc_hash::FxHashMap<u64, Src<'static>>>,
 }
@@ -153,6 +154,11 @@ impl Connection for LoopbackConnection {
 
     fn revoke(&mut self) {
         self.own.exposed.borrow_mut().clear();
+        self.own.epoch.update(|it| it + 1);
+    }
+
+    fn epochs(&self) -> Option<[u64; 2]> {
+        Some([self.own.epoch.get(), self.peer.epoch.get()])
     }
 
     fn pull(&mut self, _ticket: u64, into: Dst<'static>, exposure: &[u8], offset: usize) -> Step {

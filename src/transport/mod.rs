@@ -103,6 +103,11 @@ pub trait Network {
     /// Time since an arbitrary moment.
     fn now(&self) -> Duration;
 
+    /// Has this worker's transfers use a registration of the program's. `None` if no device has it.
+    fn lend(&self, _pins: &verbs::Pins) -> Option<verbs::Loan> {
+        None
+    }
+
     /// The worker has written to a peer's memory, so it is not idle.
     fn note_traffic(&mut self) {}
 

@@ -66,6 +66,8 @@ impl Tl {
     /// so `UCX_TLS` and `UCX_NET_DEVICES` have no say.
     pub fn devices(self, settings: &Settings, device: Option<&str>) -> Result<Arc<Devices>> {
         let transports = Transports {
+            cuda_copy: false,
+            cuda_ipc: false,
             // `discover` wants something to be usable, and a host may lack the rest.
             loopback: true,
             posix: self == Self::Posix,

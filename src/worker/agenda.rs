@@ -104,6 +104,10 @@ pub enum Timer {
     /// A close stops waiting for its peer's lanes to go.
     Linger(PeerId),
     Watch(EndpointId),
+    /// Look at the device memory that peers have mapped.
+    Loans,
+    /// For letting go of registered device memory that has been freed.
+    Registry,
     /// A server has left its client's socket, and its channel has not come.
     Call(CallId, u8),
 }

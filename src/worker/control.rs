@@ -5,7 +5,7 @@ use crate::endpoint::{EndpointId, Origin, Owner, Pairing, Partner, PeerId, RecvI
 use crate::error::{Error, Result};
 use crate::peer::Turn;
 use crate::proto::outgoing::Outgoing;
-use crate::proto::recv::{Announced, RecvChannel, Via, stripes};
+use crate::proto::recv::{Announced, Exposures, RecvChannel, Via, stripes};
 use crate::proto::send::Wait;
 use crate::proto::wire::{self, AmWord, Kind};
 use crate::proto::{ActiveMessage, Event};
@@ -37,7 +37,11 @@ impl<N: Network> Worker<N> {
             Kind::Rtr | Kind::Check | Kind::Ats | Kind::Reply | Kind::StripeEnd | Kind::Closed => {
                 let send = peer.channels.send(header.channel);
                 if let Some(channel) = self.sender.get_mut(send) {
+                    let is_device_get = kind == Kind::Reply && channel.awaits_device_get();
                     channel.handle_answer(lane, kind, header, &mut self.effects.events)?;
+                    if is_device_get && channel.awaits_device_get() {
+                        self.effects.landings.hold(&mut self.effects.events);
+                    }
                     self.agenda.channels.push(send);
                 }
                 if kind != Kind::Closed {
@@ -56,17 +60,32 @@ impl<N: Network> Worker<N> {
             Kind::StripeGet => {
                 let lane = peer.lane_mut(lane).expect("it was just read");
                 stripes::answer_get(header, &self.receiver.regions)?.for_each(|it| lane.push(it));
+                self.receiver.served = self.receiver.served.wrapping_add(header.words[3] as usize);
             }
             Kind::Get | Kind::Atomic | Kind::Inquiry | Kind::Flush => {
                 let recv = peer.channels.recv(header.channel);
                 let Some(channel) = self.receiver.channels.get_mut(recv) else {
                     return Ok(());
                 };
-                channel.handle_request(kind, header, &self.receiver.regions)?;
+                if let Err(error) = self.effects.landings.take_fault(recv) {
+                    channel.note_fault(error);
+                }
+                let asked = match kind {
+                    Kind::Get => header.words[2] as usize,
+                    _ => wire::Atomic::parse(header)
+                        .filter(|_| kind == Kind::Atomic)
+                        .map_or(0, |it| it.width),
+                };
+                self.receiver.served = self.receiver.served.wrapping_add(asked);
+                channel.handle_request(kind, header, &self.receiver.regions, &self.effects)?;
                 if !channel.has_replies() {
                     return Ok(());
                 }
                 peer.scheduler.add(Turn::Recv(recv), Wait::Room);
+            }
+            Kind::Import | Kind::Delivered | Kind::Revoke => {
+                let body = body.map(|it| it.src().to_vec()).unwrap_or_default();
+                self.handle_sharing(id, kind, header, &body)?;
             }
             Kind::Open => self.handle_open(id, header)?,
             Kind::Close | Kind::Abort => {
@@ -111,7 +130,10 @@ impl<N: Network> Worker<N> {
                     None,
                 ));
             }
-            Kind::AddressReply => self.add_rails(id, &body.ok_or(Error::Io)?.src().to_vec()),
+            Kind::AddressReply => {
+                self.add_rails(id, &body.ok_or(Error::Io)?.src().to_vec());
+                self.dial_for_gpu(id, true);
+            }
             Kind::Bye => peer.handle_bye(header),
         }
         self.agenda.peers.push(id);
@@ -176,6 +198,10 @@ impl<N: Network> Worker<N> {
         };
         body.truncate(exposures_len);
         let exposures = Some(body).filter(|it| !it.is_empty() && offer != 0);
+        let exposures = exposures.map(match header.flags & wire::ON_DEVICE {
+            0 => Exposures::Host,
+            _ => Exposures::Device,
+        });
         let id = transfers.add(Announced {
             via,
             offer,

@@ -148,6 +148,12 @@ impl<N: Network> Worker<N> {
         rank: Rank,
         first_frame: Option<u64>,
     ) -> bool {
+        self.tell_of_route(id, &conn);
+        let (uid, kind) = (self.peers[id].identity.uid, conn.kind().name());
+        log::debug!(
+            "worker {uid:016x}: lane {number} has a connection on {kind}/{}",
+            conn.device()
+        );
         let lane = self.peers[id].lane_mut(number).expect("its caller has it");
         conn.bind(Source::Lane(id, number).token());
         self.stats.device_used(conn.kind(), &conn.device());
@@ -235,6 +241,8 @@ impl<N: Network> Worker<N> {
     pub(super) fn handle_break(&mut self, id: PeerId, number: u8, error: Error) {
         let mut paths = self.spare_paths(&self.peers[id].identity.address);
         let (peer, now) = (&mut self.peers[id], self.net.now());
+        let uid = peer.identity.uid;
+        log::debug!("worker {uid:016x}: lane {number} has lost its connection: {error}");
         let is_wanted = peer.state() != State::Left && !peer.has_failed();
         let lane = peer.lane_mut(number).expect("its caller has it");
         let has_greeted = lane.conn().is_none_or(|conn| conn.frames().has_greeted());

@@ -76,6 +76,11 @@ impl<N: Network> Worker<N> {
         } else {
             Owner::Program
         };
+        log::debug!(
+            "endpoint {}: made, to {}",
+            id.index(),
+            self.endpoints[id].origin()
+        );
         self.stats.endpoint_created();
         self.show_endpoint(id);
         self.receiver.streams.list(id);
@@ -280,6 +285,7 @@ impl<N: Network> Worker<N> {
         let Some(endpoint) = self.endpoint(id) else {
             return Err(Error::NotConnected).into();
         };
+        log::debug!("endpoint {}: closing", id.index());
         let (state, is_server) = (endpoint.state, endpoint.pairing().partner().is_client());
         let channel = endpoint.channel().map(|id| (id, &self.sender[id]));
         let result = match (state, channel) {
@@ -321,6 +327,7 @@ impl<N: Network> Worker<N> {
         let Some(endpoint) = self.endpoint(id) else {
             return self.conclude_in_order(token, Ok(()));
         };
+        log::debug!("endpoint {}: closed by force", id.index());
         let (channel, partner) = (endpoint.channel(), endpoint.partner);
         self.remove_endpoint(id);
         channel.inspect(|&channel| self.abort_channel(channel, Error::Canceled, false));

@@ -4,7 +4,7 @@
 use super::receiver::Receiver;
 use super::{RmaKind, Started, Ticket, Token, Worker};
 use crate::endpoint::{EndpointId, RecvId, SendId};
-use crate::memory::RemoteKey;
+use crate::memory::{RemoteKey, View};
 use crate::proto::recv::RecvChannel;
 use crate::proto::send::store_word;
 use crate::proto::wire::{self, Kind};
@@ -24,7 +24,11 @@ impl Receiver {
         rings.serve_errand(
             HEAD,
             |len| RecvChannel::errand_target(header, len, &self.regions),
-            |target, place| channel.is_some_and(|it| it.run_errand(header, target.as_ref(), place)),
+            |target, place| {
+                let bytes = target.as_ref().and_then(View::bytes);
+                self.served = self.served.wrapping_add(bytes.map_or(0, |it| it.len()));
+                channel.is_some_and(|it| it.run_errand(header, target.as_ref(), place))
+            },
         )
     }
 }
@@ -41,7 +45,8 @@ impl<N: Network> Worker<N> {
     ) -> Option<Started> {
         let endpoint = self.endpoints.get(id)?;
         let (fast, channel) = (endpoint.fast.as_ref()?, endpoint.channel()?);
-        let is_served = !(kind.is_empty() || kind.view(key, address).is_some());
+        let is_served =
+            !(kind.is_empty() || key.fields.device.is_some() || kind.view(key, address).is_some());
         (fast.rings.is_some() && is_served && self.sender[channel].admits_errand()).then_some(())?;
         let (secret, mut old, operands) = (key.fields.secret(), [0; 8], &mut [[0; 8]; 2]);
         let (flags, len, data, into) = match kind {
@@ -54,7 +59,7 @@ impl<N: Network> Worker<N> {
                 let data = Src::from(operands.as_flattened());
                 (header.flags, data.len(), data, Dst::from(&mut old[..]))
             }
-            RmaKind::Atomic(..) => return None,
+            RmaKind::Atomic(..) | RmaKind::PutFrom(_) | RmaKind::GetInto(_) => return None,
         };
         let lane = Some(&mut self.peers[fast.peer].main).filter(|it| it.is_clear())?;
         let header = Header::new(Kind::Errand, [address, secret])
@@ -129,6 +134,7 @@ impl<N: Network> Worker<N> {
             let channel = self.peers[peer].channels.recv(header.channel);
             (self.receiver.serve_errand(rings, channel, &header)).then_some(())?;
             self.stats.received(transport::Kind::Shm, record.len());
+            self.stats.set_served(self.receiver.served);
             rings.consume(record.len());
             Some(())
         };

@@ -73,6 +73,10 @@ impl FastInput {
         }
     }
 
+    pub fn forget_any(&mut self) {
+        self.forget(self.favourite);
+    }
+
     /// Counts an operation that has gone without an errand, and says whether it is time to look round.
     pub fn count_slow_access(&mut self) -> bool {
         self.slow_accesses = (self.slow_accesses + 1) % SLOW_ACCESSES;

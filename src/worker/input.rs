@@ -177,6 +177,7 @@ impl<N: Network> Worker<N> {
         }
         if let (Some(kind), 1..) = (kind, bytes) {
             self.stats.received(kind, bytes);
+            self.stats.set_served(self.receiver.served);
         }
         match stop {
             _ if bytes > 0 && (is_flooded || self.effects.backlog.is_overdrawn(id)) => {
@@ -262,6 +263,9 @@ fn read_header(
     };
     let header = &reading.header;
     let kind = receiver::check(header, is_rail).map_err(|_| Stop::Malformed)?;
+    if inbound.effects.landings.has_puts() && kind != Kind::Put {
+        inbound.effects.landings.land(&mut inbound.effects.events);
+    }
     // Once a receive has completed, the program may post the next. A message that is left here until
     // then is copied once instead of twice. A bare header may have left its connection already, and
     // then nothing would announce it again.
@@ -352,7 +356,11 @@ fn read_body(
     let incoming = lane.incoming.as_mut().expect("its caller checked");
     reading.header = incoming.header;
     let (header, remaining) = (&reading.header, incoming.remaining());
-    let Ok(window) = inbound.window(incoming) else {
+    let placed = inbound.with_window(incoming, |window| {
+        let placed = lane.connections.place(window, remaining);
+        (placed.ok().flatten().unwrap_or(0), placed)
+    });
+    let Ok(placed) = placed else {
         if let Destination::Transfer(id, _) =
             std::mem::replace(&mut incoming.destination, Destination::Nowhere)
         {
@@ -363,11 +371,7 @@ fn read_body(
         }
         return Err(Stop::NoMemory);
     };
-    let count = match lane
-        .connections
-        .place(window, remaining)
-        .map_err(Stop::Broken)?
-    {
+    let count = match placed.map_err(Stop::Broken)? {
         Some(0) => return Err(Stop::Dry),
         Some(count) => count,
         None => return Ok(()),

@@ -31,6 +31,7 @@ impl<N: Network> Worker<N> {
         let endpoint_itself = self.endpoints.get(endpoint);
         let is_connection = endpoint_itself.is_some_and(|it| it.pairing().is_connection());
         self.detach_endpoint(endpoint, id, Error::ConnectionReset, result.is_err());
+        self.forget_imports(peer_id);
         let peer = &mut self.peers[peer_id];
         peer.channels.remove_send(number, true);
         self.agenda.peers.push(peer_id);
@@ -90,6 +91,7 @@ impl<N: Network> Worker<N> {
 
     /// Takes a channel off its peer's lanes, and returns the parts of the frames that it had there.
     fn leave_lanes(&mut self, id: SendId, peer_id: PeerId, number: u32) -> Vec<Part> {
+        self.forget_imports(peer_id);
         let is_its = |receipt: Receipt| receipt.channel == id;
         let mut recall = self.peers[peer_id].recall(is_its, |part| part != Part::Open, |_| None);
         if recall.has_failed {
@@ -152,6 +154,7 @@ impl<N: Network> Worker<N> {
             _ if fails => self.fail_endpoint(id, error, lost, None),
             state => {
                 // No harm is done, so the next operation may dial again.
+                log::debug!("endpoint {}: idle again: {error}", id.index());
                 *state = State::Idle;
                 self.receiver
                     .streams
@@ -162,6 +165,10 @@ impl<N: Network> Worker<N> {
     }
 
     fn fail_endpoint(&mut self, id: EndpointId, error: Error, lost: bool, channel: Option<SendId>) {
+        log::debug!(
+            "endpoint {}: failed: {error}; data lost: {lost}",
+            id.index()
+        );
         let endpoint = &mut self.endpoints[id];
         if endpoint.owner != Owner::ErrorHandler && (lost || error != Error::ConnectionReset) {
             let peer = endpoint.origin();
@@ -190,6 +197,7 @@ impl<N: Network> Worker<N> {
             .remove(id)
             .is_some_and(|it| it.owner != Owner::StandIn)
         {
+            log::debug!("endpoint {}: gone", id.index());
             self.stats.endpoint_destroyed(id.index());
         }
     }
@@ -252,6 +260,11 @@ impl<N: Network> Worker<N> {
         let Some(channel) = self.receiver.channels.remove(id) else {
             return;
         };
+        self.forget_imports(channel.peer);
+        if self.effects.landings.has_puts() {
+            self.effects.landings.land(&mut self.effects.events);
+        }
+        _ = self.effects.landings.take_fault(id);
         let error = result.err().unwrap_or(Error::ConnectionReset);
         let pulling = self
             .receiver
@@ -408,7 +421,7 @@ impl<N: Network> Worker<N> {
         for id in self.sender.ids() {
             self.abort_channel(id, Error::Canceled, false);
         }
-        self.settle();
+        self.finish_copies();
         self.receiver.tags.drain_receives().collect()
     }
 }

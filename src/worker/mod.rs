@@ -9,11 +9,13 @@ mod agenda;
 mod client;
 mod context;
 mod control;
+mod device;
 mod dial;
 mod endpoints;
 mod errands;
 mod fast;
 mod input;
+mod journal;
 mod lifecycle;
 mod listener;
 mod operations;
@@ -24,6 +26,7 @@ mod pull;
 mod rails;
 mod receiver;
 mod report;
+mod sharing;
 mod wakeup;
 
 use std::sync::Arc;
@@ -68,6 +71,7 @@ pub struct Worker<N = Host> {
     effects: Effects,
     fast: fast::FastInput,
     loans: pieces::Loans,
+    device: device::DeviceState,
     acceptor: accept::Acceptor,
     calls: client::Calls,
     agenda: Agenda,
@@ -123,6 +127,7 @@ struct Limits {
     keepalive: Duration,
     /// How long an endpoint that handles errors stays idle before it connects, to watch its peer.
     watch_after: Option<Duration>,
+    prints_protocols: bool,
 }
 
 /// Who is running the worker.
@@ -150,6 +155,7 @@ impl Limits {
                 .fold(sizes.piece + 1, usize::min),
             sizes,
             rails: settings.max_rndv_rails,
+            prints_protocols: settings.proto_info,
             keepalive: keepalive.unwrap_or(Duration::from_secs(365 * 86_400)),
             watch_after: keepalive.map(|it| (it / 4).min(Duration::from_secs(1))),
         }
@@ -196,6 +202,7 @@ impl<N: Network> Worker<N> {
             effects: Effects::new(Backlog::new(sizes.window, settings.max_unexpected_size)),
             fast: fast::FastInput::default(),
             loans: pieces::Loans::default(),
+            device: device::DeviceState::default(),
             acceptor: accept::Acceptor::default(),
             calls: client::Calls::default(),
             agenda: Agenda::default(),
@@ -243,7 +250,8 @@ impl<N: Network> Worker<N> {
         self.sleep.note_progress();
         self.agenda.next_turn();
         self.net.poll(&mut self.agenda.notices);
-        (self.agenda.has_work() || !self.agenda.polled.is_empty()) && self.work()
+        (self.agenda.has_work() || !self.agenda.polled.is_empty() || self.awaits_device())
+            && self.work()
     }
 
     #[inline(never)]
@@ -310,6 +318,8 @@ impl<N: Network> Worker<N> {
                 Timer::Gap(id, lane, naps) => self.await_gap(id, lane, naps),
                 Timer::Grant(id) => self.grant_credit(id, caller == Caller::Progress),
                 Timer::Linger(id) => self.end_linger(id),
+                Timer::Loans => self.review_loans(),
+                Timer::Registry => self.review_registry(),
                 Timer::Watch(id) => self.watch_peer(id),
                 Timer::Call(id, naps) => self.await_server(id, naps),
             }

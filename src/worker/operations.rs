@@ -271,7 +271,7 @@ impl<N: Network> Worker<N> {
         }
     }
 
-    /// As `access`, for a put or a get that more will follow. If it would be a system call of its own,
+    /// As `access`, for a put or a get that more will follow. If it would be a system call or a device's copy of its own,
     /// it waits to share one, until its batch is full or the next progress call.
     pub fn access_in_batch(
         &mut self,
@@ -282,9 +282,10 @@ impl<N: Network> Worker<N> {
         token: Token,
     ) -> Started {
         let is_short = (1..=LONGEST_BATCHED).contains(&kind.len());
-        let may_wait = is_short && !self.sleep.is_armed() && kind.view(&key, address).is_none();
-        let Some(peer) = self.local_peer(id).filter(|_| may_wait) else {
-            if !(may_wait && self.has_device(id)) {
+        let may_wait = is_short && kind.view(&key, address).is_none();
+        let is_copy = |&(_, is_local): &(PeerId, bool)| is_local || kind.device_buffer().is_some();
+        let Some((peer, _)) = self.connected_peer(id).filter(|it| may_wait && is_copy(it)) else {
+            if !(may_wait && !self.sleep.is_armed() && self.has_device(id)) {
                 return self.access(id, kind, address, key, token);
             }
             let mut rma = Rma::new(kind, address, key, Some(token));
@@ -307,6 +308,7 @@ impl<N: Network> Worker<N> {
             .add(Turn::Send(channel), Wait::Room);
         self.agenda.again.push(peer);
         self.agenda.unsent.push(peer);
+        self.rouse_for_work();
         Started::Pending(Ticket::Channel(channel))
     }
 
@@ -318,14 +320,14 @@ impl<N: Network> Worker<N> {
         lane.is_some_and(|it| it.has_rdma)
     }
 
-    /// An open endpoint's peer, if that is reached through memory.
-    fn local_peer(&self, id: EndpointId) -> Option<PeerId> {
+    /// An open endpoint's peer, if that is connected, and whether it is reached through memory.
+    fn connected_peer(&self, id: EndpointId) -> Option<(PeerId, bool)> {
         let State::Open(channel) = self.endpoints.get(id)?.state else {
             return None;
         };
         let (peer, _) = self.sender[channel].route()?;
         let capabilities = self.peers.get(peer)?.main.capabilities()?;
-        capabilities.is_memory.then_some(peer)
+        Some((peer, capabilities.is_memory))
     }
 
     /// Does a one-sided operation only if that needs no waiting, and otherwise fails with
@@ -364,8 +366,16 @@ impl<N: Network> Worker<N> {
         let peer = channel
             .route()
             .and_then(|(peer, _)| self.peers.get_mut(peer));
-        let mut path =
-            peer.map(|peer| PeerPath::new(peer, &self.net, &self.limits, &self.stats, false));
+        let mut path = peer.map(|peer| {
+            PeerPath::new(
+                peer,
+                &self.net,
+                &self.limits,
+                &self.stats,
+                &mut self.device,
+                false,
+            )
+        });
         channel.post_access(rma, epoch, path.as_mut());
         Ok(Some(id))
     }
@@ -403,9 +413,14 @@ impl<N: Network> Worker<N> {
             .and_then(SendChannel::route)
             .and_then(|it| self.peers.get(it.0));
         let is_to_self = peer.is_some_and(|it| it.identity.uid == self.net.address().uid);
+        let failed_reads = self.failed_reads();
         self.with_recall(id, |channel, events, recall| {
             channel.cancel(token, is_to_self, events, recall)
         });
+        // It can neither be taken back nor go on from a copy.
+        if self.failed_reads() != failed_reads {
+            self.abort_channel(id, Error::Io, true);
+        }
     }
 
     /// Gives `action` a channel, and the means to free the program's memory from its frames.

@@ -31,6 +31,7 @@ impl<N: Network> Worker<N> {
             && self.agenda.peers.is_empty()
             && self.effects.actions.is_empty())
             || self.effects.backlog.has_due()
+            || self.awaits_device()
     }
 
     #[inline(never)]
@@ -48,7 +49,10 @@ impl<N: Network> Worker<N> {
                 self.report(id);
             } else if let Some(id) = self.agenda.peers.pop() {
                 moved |= self.pump(id);
+            } else if self.awaits_device() && self.attend_to_device() {
+                moved = true;
             } else {
+                self.report_device();
                 return moved;
             }
         }
@@ -104,7 +108,14 @@ impl<N: Network> Worker<N> {
         }
         let (peer_id, number) = channel.route()?;
         let peer = self.peers.get_mut(peer_id)?;
-        let mut path = PeerPath::new(peer, &self.net, &self.limits, &self.stats, is_its_turn);
+        let mut path = PeerPath::new(
+            peer,
+            &self.net,
+            &self.limits,
+            &self.stats,
+            &mut self.device,
+            is_its_turn,
+        );
         let polled = channel.poll_transmit(&mut path, &mut self.effects.events);
         let wishes = path.finish();
         let mut has_news = wishes.has_pushed || wishes.wants_atomics || peer.credit.should_ask();
@@ -144,11 +155,18 @@ impl<N: Network> Worker<N> {
         if wishes.wants_rails {
             self.ask_for_rails(peer_id);
         }
+        if wishes.has_used_gpu {
+            self.follow_up_gpu_direct(peer_id);
+        }
         if wishes.wants_atomics {
             self.dial_for_atomics(peer_id);
         }
-        if polled == Polled::Closed {
-            self.finish_close(id);
+        match polled {
+            Polled::Closed => self.finish_close(id),
+            Polled::Waiting(waits) if waits.contains(&Some(Wait::Fault)) => {
+                self.abort_channel(id, Error::Io, true)
+            }
+            _ => {}
         }
         has_news.then_some(peer_id)
     }

@@ -1,25 +1,34 @@
 //! A peer's lanes, as one of its channels sees them.
 
-use arrayvec::ArrayVec;
+use std::net::Ipv6Addr;
 
 use super::Limits;
-use super::pull::{self, DESCRIPTION};
-use super::rails;
+use super::device::DeviceState;
+use super::pull::{self, Descriptions};
+use super::sharing::Job;
+use super::{device, rails};
 use crate::endpoint::SendId;
+use crate::gpu::Import;
+use crate::memory::device::DeviceBuffer;
 use crate::peer::{Lane, MAIN, MAX_LANES, Peer, Running};
 use crate::proto::outgoing::Outgoing;
-use crate::proto::send::{Guards, Path, Rma, RmaKind, Way};
+use crate::proto::send::{DEVICE_LANE, Guards, Path, Rma, RmaKind, Way};
+use crate::proto::wire;
 use crate::stats::{self, Stats};
 use crate::sys::heap::Buf;
 use crate::sys::span::Src;
 use crate::transport::frame::Header;
 use crate::transport::{Access, Haste, Network, Step};
 
+/// Up to here, a message from a device goes through the host sooner than its peer could map it.
+const STAGED_LIMIT: usize = 16 << 10;
+
 pub struct PeerPath<'a, N> {
     peer: &'a mut Peer,
     net: &'a N,
     limits: &'a Limits,
     stats: &'a Stats,
+    device: &'a mut DeviceState,
     /// No other channel comes before this one for room.
     is_next: bool,
     wishes: Wishes,
@@ -31,6 +40,7 @@ pub struct Wishes {
     pub has_pushed: bool,
     pub wants_rails: bool,
     pub wants_atomics: bool,
+    pub has_used_gpu: bool,
 }
 
 impl<'a, N: Network> PeerPath<'a, N> {
@@ -40,6 +50,7 @@ impl<'a, N: Network> PeerPath<'a, N> {
         net: &'a N,
         limits: &'a Limits,
         stats: &'a Stats,
+        device: &'a mut DeviceState,
         is_its_turn: bool,
     ) -> Self {
         Self {
@@ -48,6 +59,7 @@ impl<'a, N: Network> PeerPath<'a, N> {
             net,
             limits,
             stats,
+            device,
             wishes: Wishes::default(),
         }
     }
@@ -78,6 +90,110 @@ impl<'a, N: Network> PeerPath<'a, N> {
 
     fn main_kind(&self) -> Option<crate::transport::Kind> {
         self.peer.main.kind()
+    }
+
+    /// A mapping of an operation's target, if both of its sides are device memory on this host.
+    #[cold]
+    fn import(&mut self, rma: &Rma) -> Option<Import> {
+        let (ours, key, is_memory) = (rma.kind.device_buffer()?, &rma.key.fields, self.is_memory());
+        let (handle, sharing) = (
+            key.device.as_ref()?.handle.as_ref()?,
+            self.device.sharing.as_mut()?,
+        );
+        let is_read = matches!(&rma.kind, RmaKind::PutFrom(it) if !it.is_untouched());
+        (is_memory && !is_read).then_some(())?;
+        let import = sharing.import(self.peer, ours.device(), handle, key.secret());
+        self.wishes.has_pushed |= self.peer.main.outbox.untaken() > 0;
+        import.filter(|it| it.range(rma.address, ours.len()).is_some())
+    }
+
+    /// Starts an operation through that mapping.
+    #[cold]
+    fn copy_on_device(&mut self, job: Job, rma: &Rma) -> Option<()> {
+        let (import, ours) = (self.import(rma)?, rma.kind.device_buffer()?);
+        let mut theirs = import.range(rma.address, ours.len())?;
+        let copies = ours.spans(0, ours.len()).map(|own| {
+            let other = theirs.take(own.len());
+            theirs = theirs.skip(own.len());
+            if matches!(rma.kind, RmaKind::PutFrom(_)) {
+                (other, own)
+            } else {
+                (own, other)
+            }
+        });
+        self.device
+            .sharing
+            .as_mut()?
+            .copy(job, ours.device(), import, copies);
+        Some(())
+    }
+
+    fn has_rdma(&self) -> bool {
+        self.peer.main.capabilities().is_some_and(|it| it.has_rdma)
+    }
+
+    /// The way of an operation that has device memory on a side.
+    #[cold]
+    fn way_with_gpu(&mut self, rma: &Rma) -> Way {
+        if !self.has_rdma() {
+            let import = self.import(rma);
+            return import.map_or(Way::Frames, |_| Way::Direct(DEVICE_LANE));
+        }
+        let is_read = matches!(&rma.kind, RmaKind::PutFrom(it) if !it.is_untouched());
+        let is_atomic = matches!(rma.kind, RmaKind::Atomic(..));
+        if is_read || is_atomic || rma.key.fields.target.device_keys.is_empty() {
+            return Way::Frames;
+        }
+        let ours = (rma.kind.device_buffer()).and_then(|it| self.device.lend(self.net, it));
+        self.wishes.has_used_gpu = true;
+        let Some(access) = rma.access() else {
+            return Way::Frames;
+        };
+        let theirs = rma.key.fields.device.as_ref().and_then(|it| it.port);
+        rails::wish_for_gpu_rail(self.peer, ours, theirs);
+        let reaches = |&number: &u8| {
+            let lane = self.peer.lanes().find(|it| it.number() == number);
+            let conn = lane.and_then(Lane::conn);
+            conn.is_some_and(|it| it.capabilities().has_rdma && it.reaches(&access))
+        };
+        let [near, _] = rails::gpu_lanes(self.net, self.peer);
+        let lane = [near, MAIN].into_iter().find(reaches);
+        lane.map_or(Way::Frames, Way::Direct)
+    }
+
+    /// Lets the peer pull `data` over each lane that it may want to. `gpu_port` is the nearest to it,
+    /// if it is device memory.
+    #[inline]
+    fn expose_on_lanes(
+        &mut self,
+        data: Src<'static>,
+        gpu_port: Option<Ipv6Addr>,
+        trailer: Src<'_>,
+    ) -> Option<(Buf, Option<Guards>)> {
+        let (is_large, main) = (self.is_large(data.len()), self.main_kind());
+        let (mut described, mut guards) = (Descriptions::new(), None::<Vec<_>>);
+        let [_, near] = rails::gpu_lanes(self.net, self.peer);
+        let is_used = |lane: &&mut Lane| match lane.number() {
+            MAIN => true,
+            number if number == near => main.is_some() && lane.kind() == main,
+            _ => is_large && Self::stripes(lane, main),
+        };
+        for lane in self
+            .peer
+            .lanes_mut()
+            .filter(is_used)
+            .filter(|_| !data.is_empty())
+        {
+            let exposure = lane.conn_mut().and_then(|conn| conn.expose(data));
+            if let Some((name, exposure)) = lane.name().zip(exposure) {
+                pull::describe(&mut described, name, lane.bandwidth, &exposure.description);
+                guards.get_or_insert_default().extend(exposure.guard);
+            }
+        }
+        if let Some(port) = gpu_port.filter(|_| guards.is_some()) {
+            pull::describe(&mut described, pull::GPU_PORT, 0, &port.octets());
+        }
+        Some((Buf::concat(&[described[..].into(), trailer])?, guards))
     }
 
     /// The way of an atomic that must go through its target's device, when no lane leads there. The
@@ -176,25 +292,49 @@ impl<N: Network> Path for PeerPath<'_, N> {
     }
 
     fn expose(&mut self, data: Src<'static>, trailer: Src<'_>) -> Option<(Buf, Option<Guards>)> {
-        let (is_large, main) = (self.is_large(data.len()), self.main_kind());
         self.wish_for_rails(data.len());
-        let mut described = ArrayVec::<u8, { MAX_LANES * DESCRIPTION }>::new();
-        let mut guards = None::<Vec<_>>;
-        let is_used =
-            |lane: &&mut Lane| lane.number() == MAIN || is_large && Self::stripes(lane, main);
-        for lane in self
-            .peer
-            .lanes_mut()
-            .filter(is_used)
-            .filter(|_| !data.is_empty())
-        {
-            let exposure = lane.conn_mut().and_then(|conn| conn.expose(data));
-            if let Some((name, exposure)) = lane.name().zip(exposure) {
-                pull::describe(&mut described, name, lane.bandwidth, &exposure.description);
-                guards.get_or_insert_default().extend(exposure.guard);
+        self.expose_on_lanes(data, None, trailer)
+    }
+
+    fn should_offer_device(&self, len: usize, header_len: usize, haste: Haste) -> bool {
+        let is_shared = self.device.sharing.is_some() && self.is_memory();
+        match self.limits.offered[0] {
+            None if is_shared => len > STAGED_LIMIT,
+            _ => self.should_offer(len, header_len, Src::EMPTY, haste),
+        }
+    }
+
+    fn expose_device(
+        &mut self,
+        data: &DeviceBuffer,
+        trailer: Src<'_>,
+    ) -> Option<(Buf, Option<Guards>, u8)> {
+        if self.has_rdma() {
+            self.wishes.has_used_gpu = true;
+            if let Some((port, bytes)) = self.device.lend(self.net, data).zip(data.for_rdma()) {
+                let exposed = self.expose_on_lanes(bytes.as_src(), Some(port.gid()), trailer);
+                return exposed.map(|(body, guards)| (body, guards, 0));
             }
         }
-        Some((Buf::concat(&[described[..].into(), trailer])?, guards))
+        self.wish_for_rails(data.len());
+        let mut describe = || {
+            let (lane, span) = (&self.peer.main, data.as_span()?);
+            let ([epoch, _], name) = (lane.conn()?.epochs()?, lane.name()?);
+            Some(device::describe(
+                name,
+                epoch,
+                span,
+                &self.device.sharing.as_mut()?.export(span)?,
+            ))
+        };
+        Some(match describe() {
+            Some(body) => (
+                Buf::concat(&[body[..].into(), trailer])?,
+                Some(Guards::new()),
+                wire::ON_DEVICE,
+            ),
+            None => (Buf::concat(&[trailer])?, None, 0),
+        })
     }
 
     fn revoke(&mut self) {
@@ -211,7 +351,10 @@ impl<N: Network> Path for PeerPath<'_, N> {
         if rma.key.needs_target(rma.address, rma.kind.len()) {
             return Way::Frames;
         }
-        let access = rma.access();
+        let is_host = rma.key.fields.device.is_none() && rma.kind.device_buffer().is_none();
+        let Some(access) = rma.access().filter(|_| is_host) else {
+            return self.way_with_gpu(rma);
+        };
         let reaches = |lane: &&Lane| lane.conn().is_some_and(|conn| conn.reaches(&access));
         if matches!(rma.kind, RmaKind::Atomic(_, 8, _)) && access.target.device_atomics {
             let lane = self.peer.lanes().find(reaches).map(Lane::number);
@@ -234,16 +377,23 @@ impl<N: Network> Path for PeerPath<'_, N> {
 
     fn access(&mut self, lane: u8, channel: SendId, rma: &Rma) -> (Step, u64) {
         let ticket = self.peer.next_ticket();
+        let Some(access) = rma.access().filter(|_| lane != DEVICE_LANE) else {
+            let started = self.copy_on_device(Job::Access(channel, ticket), rma);
+            return (started.map_or(Step::Refused, |()| Step::Started), ticket);
+        };
         let lane = self.peer.lane_mut(lane).expect("`choose_way` found it");
         if let Some(conn) = lane.conn_mut().filter(|_| rma.is_batched) {
             conn.expect_more();
         }
         let step = lane
             .conn_mut()
-            .map_or(Step::Busy, |conn| conn.access(ticket, &rma.access()));
+            .map_or(Step::Busy, |conn| conn.access(ticket, &access));
         if step == Step::Started {
             lane.connections
                 .note_running(ticket, Running::Access(channel));
+            if rma.key.fields.device.is_some() || rma.kind.device_buffer().is_some() {
+                self.device.direct_bytes += rma.kind.len();
+            }
         }
         (step, ticket)
     }

@@ -1,27 +1,34 @@
 //! Work that connections do on memory: pulls of offered data, and the ends of one-sided operations.
 
+use std::sync::Arc;
+
 use arrayvec::ArrayVec;
 
-use super::Worker;
+use super::{Worker, rails};
 use crate::endpoint::PeerId;
-use crate::peer::{MAX_LANES, Running};
-use crate::proto::recv::TransferId;
+use crate::memory::device::DeviceBuffer;
+use crate::peer::{Lane, MAIN, MAX_LANES, Running};
+use crate::proto::recv::{Exposures, Sink, TransferId};
 use crate::sys::bytes::Reader;
+use crate::sys::heap::Buf;
 use crate::sys::span::Dst;
+use crate::transport::verbs::RdmaPort;
 use crate::transport::{Network, Step};
 
 /// The most that describes one exposure.
-pub const DESCRIPTION: usize = 80;
+const DESCRIPTION: usize = 80;
+/// A message is exposed on the lanes that share it and on its receiver's rail for GPU memory, and
+/// may name a port.
+const ENTRIES: usize = MAX_LANES + 2;
+/// In place of a lane's name: the description is of the port nearest to the sender's GPU.
+pub const GPU_PORT: u64 = 0;
+
+pub type Descriptions = ArrayVec<u8, { ENTRIES * DESCRIPTION }>;
 
 /// Appends an exposure to the body of an RTS: its lane's name, that lane's bandwidth, and the
 /// connection's own description after its length.
 #[inline]
-pub fn describe(
-    body: &mut ArrayVec<u8, { MAX_LANES * DESCRIPTION }>,
-    name: u64,
-    bandwidth: u32,
-    own: &[u8],
-) {
+pub fn describe(body: &mut Descriptions, name: u64, bandwidth: u32, own: &[u8]) {
     let parts: [&[u8]; 4] = [
         &name.to_le_bytes(),
         &bandwidth.to_le_bytes(),
@@ -36,36 +43,80 @@ pub fn describe(
 
 impl<N: Network> Worker<N> {
     pub(super) fn start_pull(&mut self, id: TransferId) {
-        let Some((via, into, exposures)) = self.receiver.transfers.begin_pull(id) else {
+        let Some((via, sink, len, exposures)) = self.receiver.transfers.begin_pull(id) else {
             return;
         };
-        let mut bytes = [0; MAX_LANES * DESCRIPTION];
-        let len = Dst::from(&mut bytes[..]).copy_from(exposures.src());
-        self.effects.pool.put(exposures);
-        let is_started = self
-            .split_pull(via.peer, id, into, Reader(&bytes[..len]))
-            .is_some();
+        let is_started = match (sink, exposures) {
+            (Sink::Buffer(into), Exposures::Host(exposures)) => {
+                self.split_pull(via.peer, id, (into.take(len), None), exposures)
+            }
+            (Sink::Device(into), Exposures::Host(exposures)) => {
+                self.pull_to_device(via.peer, id, (into, len), exposures)
+            }
+            (Sink::Device(into), Exposures::Device(body)) => {
+                self.pull_from_device(id, via.peer, into, len, &body.src().to_vec())
+            }
+            _ => None,
+        }
+        .is_some();
         self.end_pull(via.peer, id, is_started);
     }
 
-    /// Splits a pull among the sender's exposures, by bandwidth.
-    fn split_pull(
+    #[cold]
+    fn pull_to_device(
         &mut self,
         peer: PeerId,
         id: TransferId,
-        into: Dst<'static>,
-        mut described: Reader<'_>,
+        (into, len): (&DeviceBuffer, usize),
+        exposures: Buf,
     ) -> Option<()> {
-        let (peer, mut sources) = (self.peers.get_mut(peer)?, ArrayVec::<_, MAX_LANES>::new());
+        let main = self.peers.get(peer)?.main.capabilities();
+        main.filter(|it| it.has_rdma)?;
+        let port = self.device.lend(&self.net, into);
+        self.follow_up_gpu_direct(peer);
+        self.split_pull(peer, id, (into.for_rdma()?.take(len), port), exposures)
+    }
+
+    /// Splits a pull among the sender's exposures, by bandwidth. `gpu_port` is the nearest to `into`,
+    /// if that is device memory.
+    fn split_pull(
+        &mut self,
+        peer_id: PeerId,
+        id: TransferId,
+        (into, gpu_port): (Dst<'static>, Option<&Arc<RdmaPort>>),
+        exposures: Buf,
+    ) -> Option<()> {
+        let mut bytes = [0; ENTRIES * DESCRIPTION];
+        let count = Dst::from(&mut bytes[..]).copy_from(exposures.src());
+        self.effects.pool.put(exposures);
+        let (mut described, mut sources) = (Reader(&bytes[..count]), ArrayVec::<_, ENTRIES>::new());
+        let (peer, mut their_port) = (self.peers.get_mut(peer_id)?, None);
         while !described.is_empty() {
             let (name, bandwidth, exposure) =
                 (described.u64()?, described.u32()?, described.counted()?);
-            if let Some(lane) = peer.lanes().find(|lane| lane.name() == Some(name)) {
+            let has_rdma = |lane: &Lane| lane.capabilities().is_some_and(|it| it.has_rdma);
+            if name == GPU_PORT {
+                their_port = Some(Reader(exposure).array::<16>()?.into());
+            } else if let Some(lane) = peer.lanes().find(|lane| lane.name() == Some(name))
+                && (gpu_port.is_none() || has_rdma(lane))
+            {
                 sources
                     .try_push((lane.number(), u128::from(bandwidth.max(1)), exposure))
                     .ok()?;
             }
         }
+        // A GPU's memory takes the rail between the nearest ports alone, or else the main lane.
+        if gpu_port.is_some() || their_port.is_some() {
+            let [near, _] = rails::gpu_lanes(&self.net, peer);
+            let has_near = sources.iter().any(|it| it.0 == near);
+            sources.retain(|it| it.0 == if has_near { near } else { MAIN });
+            rails::wish_for_gpu_rail(peer, gpu_port, their_port);
+            self.device.direct_bytes += into.len() * sources.len();
+            self.follow_up_gpu_direct(peer_id);
+        } else if sources.len() > 1 {
+            sources.retain(|it| usize::from(it.0) < MAX_LANES);
+        }
+        let peer = &mut self.peers[peer_id];
         let (mut offset, mut weights) = (0, sources.iter().map(|source| source.1).sum::<u128>());
         for &(number, weight, exposure) in &sources {
             let rest = into.skip(offset);
@@ -92,7 +143,7 @@ impl<N: Network> Worker<N> {
         (offset == into.len()).then_some(())
     }
 
-    fn end_pull(&mut self, peer: PeerId, id: TransferId, succeeded: bool) {
+    pub(super) fn end_pull(&mut self, peer: PeerId, id: TransferId, succeeded: bool) {
         let length = self
             .receiver
             .transfers

@@ -1,15 +1,36 @@
 //! A peer's further lanes, which connect only when something can use them.
 
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+
 use super::Worker;
 use crate::endpoint::PeerId;
 use crate::error::Error;
-use crate::peer::{Lane, MAX_LANES, Peer};
-use crate::transport::verbs::lacks_atomics;
+use crate::peer::{GpuRail, Lane, MAX_LANES, Peer};
+use crate::transport::verbs::{RdmaPort, gid_of, lacks_atomics};
 use crate::transport::{Address, Network, Path, has_spare};
 
 /// The number of the rail that this side dials for atomics.
 pub fn atomics_lane(net: &impl Network, peer: &Peer) -> u8 {
     MAX_LANES as u8 + u8::from(net.address().uid < peer.identity.uid)
+}
+
+/// The numbers of the rails for GPU memory that this side dials, and that the peer does.
+pub fn gpu_lanes(net: &impl Network, peer: &Peer) -> [u8; 2] {
+    let own = atomics_lane(net, peer) + 2;
+    [own, own ^ 1]
+}
+
+/// Notes the ports that are nearest to the two sides of a transfer, for `dial_for_gpu`.
+pub fn wish_for_gpu_rail(peer: &mut Peer, ours: Option<&Arc<RdmaPort>>, theirs: Option<Ipv6Addr>) {
+    peer.gpu_rail.get_or_insert_with(|| {
+        Box::new(GpuRail {
+            ours: ours.map(|it| it.name.clone()),
+            theirs,
+            is_waiting: false,
+            is_settled: false,
+        })
+    });
 }
 
 /// The way to a region whose atomics all go through its owner's device, which processors are not
@@ -74,6 +95,46 @@ impl<N: Network> Worker<N> {
         } else if let Some(path) = path_for_atomics(&self.net, peer) {
             let number = atomics_lane(&self.net, peer);
             self.dial_rail(id, number, vec![path]);
+        }
+    }
+
+    /// Dials the lane between the ports nearest to the GPUs, unless the main one is that or there is no
+    /// choice. `is_whole` says that the peer has just sent all that it will of its address.
+    #[cold]
+    pub(super) fn dial_for_gpu(&mut self, id: PeerId, is_whole: bool) {
+        let peer = &mut self.peers[id];
+        let is_due = |it: &&mut Box<GpuRail>| !it.is_settled && (is_whole || !it.is_waiting);
+        let Some(wanted) = peer.gpu_rail.as_mut().filter(is_due) else {
+            return;
+        };
+        let Ok(address) = Address::unpack(&peer.identity.address) else {
+            return;
+        };
+        if !is_whole && (address.partial || peer.identity.partner.is_none()) {
+            wanted.is_waiting = true;
+            self.agenda.peers.push(id);
+            return peer.ask_for_address(true);
+        }
+        wanted.is_settled = true;
+        let misses = |path: &Path| {
+            let ours = wanted.ours.as_ref().is_some_and(|it| *it != path.device);
+            let theirs = wanted
+                .theirs
+                .is_some_and(|it| Some(it) != gid_of(&path.remote));
+            u8::from(ours) + u8::from(theirs)
+        };
+        // Not every pair of ports is among the paths to a whole address.
+        let mut narrowed = address.clone();
+        narrowed.ports.retain(|it| gid_of(it) == wanted.theirs);
+        let mut paths = [&narrowed, &address].map(|it| self.net.paths(it)).concat();
+        paths.retain(|it| it.kind().capabilities().has_rdma);
+        let main = peer.main.route.path().map(misses);
+        let main = main.or_else(|| paths.iter().map(misses).max());
+        paths.retain(|it| Some(misses(it)) < main);
+        paths.sort_by_key(misses);
+        if !paths.is_empty() {
+            let [number, _] = gpu_lanes(&self.net, peer);
+            self.dial_rail(id, number, paths);
         }
     }
 

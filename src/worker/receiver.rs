@@ -8,8 +8,8 @@ use crate::memory::Regions;
 use crate::peer::{Channels, Lane};
 use crate::proto::incoming::{Destination, Incoming};
 use crate::proto::recv::{
-    Announced, Effects, Put, Receive, RecvChannels, Streams, Tags, TransferId, Transfers, Via,
-    stripes,
+    Announced, Effects, Place, Put, Receive, RecvChannels, Streams, Tags, TransferId, Transfers,
+    Via, stripes,
 };
 use crate::proto::send::Sender;
 use crate::proto::wire::{self, AmWord, Kind};
@@ -24,6 +24,8 @@ pub struct Receiver {
     pub streams: Streams,
     pub channels: RecvChannels,
     pub regions: Arc<Regions>,
+    /// The bytes of the puts, gets and atomics that peers have had it do.
+    pub served: usize,
 }
 
 impl Receiver {
@@ -34,6 +36,7 @@ impl Receiver {
             streams: Streams::default(),
             channels: RecvChannels::default(),
             regions,
+            served: 0,
         }
     }
 }
@@ -80,7 +83,9 @@ pub fn check(header: &Header, is_rail: bool) -> Result<Kind> {
             wire::PIECE
         }
         Kind::StripePut | Kind::StripeData => wire::PIECE,
-        Kind::TagSync | Kind::TagRts | Kind::AmRts | Kind::AddressReply => wire::MAX_CONTROL_BODY,
+        Kind::TagSync | Kind::TagRts | Kind::AmRts | Kind::AddressReply | Kind::Import => {
+            wire::MAX_CONTROL_BODY
+        }
         _ => 0,
     };
     let suits_rail = matches!(kind, Kind::Ack | Kind::Release | Kind::Padding)
@@ -115,7 +120,7 @@ impl Inbound<'_> {
         let (word, effects) = (header.words[0], &mut *self.effects);
         let result = match kind {
             Kind::Tag => match self.receiver.tags.take_receive(word) {
-                Some(receive) if receive.sink.fill(body) => {
+                Some(receive) if receive.fill(body, effects) => {
                     let completion = receive.sink.completion(word, body.len());
                     effects.events.push(Event::Done(receive.token, completion));
                     Ok(())
@@ -161,7 +166,7 @@ impl Inbound<'_> {
         }
     }
 
-    /// Finds where a body goes. Pass the result to `window` and `advance` until nothing remains.
+    /// Finds where a body goes. Pass the result to `with_window` and `advance` until nothing remains.
     pub fn begin(&mut self, kind: Kind, header: &Header) -> Result<Destination> {
         let (length, via) = (header.length as usize, self.via(header));
         let Receiver {
@@ -170,6 +175,7 @@ impl Inbound<'_> {
             streams,
             channels,
             regions,
+            served,
         } = &mut *self.receiver;
         let (channel, effects) = (channels.get_mut(via.channel), &mut *self.effects);
         let destination = match kind {
@@ -198,9 +204,15 @@ impl Inbound<'_> {
                 let id = id.filter(|&id| self.endpoints.reads_stream(id));
                 id.inspect(|&id| streams.open(id)).map(Destination::Stream)
             }
-            Kind::Put => channel
-                .and_then(|it| it.begin_put(header, regions))
-                .map(Destination::Put),
+            Kind::Put => {
+                *served = served.wrapping_add(length);
+                let id = effects.landings.stager.as_ref().map(|_| via.channel);
+                let put = channel.and_then(|it| it.begin_put(header, regions, id));
+                if effects.landings.has_puts() && matches!(put, Some(Put::Host(_))) {
+                    effects.landings.land(&mut effects.events);
+                }
+                put.map(Destination::Put)
+            }
             Kind::Reply => {
                 let id = self.numbers.send(header.channel);
                 self.sender
@@ -208,7 +220,10 @@ impl Inbound<'_> {
                     .map_or(Ok(()), |it| it.check_reply(length))?;
                 Some(Destination::Reply(id))
             }
-            Kind::StripePut => Some(Destination::StripePut(Put::begin(header, regions))),
+            Kind::StripePut => {
+                *served = served.wrapping_add(length);
+                Some(Destination::StripePut(Put::begin(header, regions, None)))
+            }
             Kind::StripeData => {
                 let id = self.numbers.send(header.channel);
                 let channel = self.sender.get(id);
@@ -224,15 +239,20 @@ impl Inbound<'_> {
         Ok(destination.unwrap_or(Destination::Nowhere))
     }
 
-    /// Where the body's next bytes go. It is empty if they are to be dropped.
-    #[inline]
-    pub fn window<'a>(&'a mut self, incoming: &'a Incoming) -> Result<Dst<'a>> {
+    /// Gives `fill` the place of the body's next bytes, which is empty if they are to be dropped. It
+    /// returns how many it has put there, and its result.
+    #[inline(always)]
+    pub fn with_window<T>(
+        &mut self,
+        incoming: &Incoming,
+        fill: impl FnOnce(Dst<'_>) -> (usize, T),
+    ) -> Result<T> {
         let (offset, coming) = (incoming.offset, incoming.remaining());
         let Receiver {
             transfers, streams, ..
         } = &mut *self.receiver;
-        let window = match &incoming.destination {
-            Destination::Nowhere | Destination::StripePut(None) => Dst::EMPTY,
+        let place = match &incoming.destination {
+            Destination::Nowhere | Destination::StripePut(None) => Place::NOWHERE,
             &Destination::Transfer(id, start) => {
                 transfers.window(id, start + offset, coming, self.effects)?
             }
@@ -241,15 +261,21 @@ impl Inbound<'_> {
             &Destination::StripeData(id) => {
                 let channel = self.sender.get(id);
                 let place = channel.and_then(|it| it.stripe_destination(&incoming.header).ok());
-                place.unwrap_or(Dst::EMPTY).skip(offset)
+                Place::Host(place.unwrap_or(Dst::EMPTY).skip(offset))
             }
             &Destination::Reply(id) => self
                 .sender
                 .get(id)
-                .map_or(Dst::EMPTY, |it| it.reply_window()),
-            Destination::Collected(bytes) => bytes.dst().skip(offset),
+                .map_or(Place::NOWHERE, |it| it.reply_window()),
+            Destination::Collected(bytes) => Place::Host(bytes.dst().skip(offset)),
         };
-        Ok(window.take(coming))
+        Ok(match place {
+            Place::Host(window) => fill(window.take(coming)).1,
+            Place::Device(mut landing) => {
+                landing.span = landing.span.take(coming);
+                self.effects.landings.write_with(landing, fill)
+            }
+        })
     }
 
     /// `count` bytes have gone to the last window, or were dropped.

@@ -52,6 +52,13 @@ impl Waker {
     }
 }
 
+/// A device's driver wakes the worker when a copy ends.
+impl std::task::Wake for Waker {
+    fn wake(self: Arc<Self>) {
+        self.set();
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
     /// Nobody waits on the descriptor.
@@ -154,14 +161,24 @@ impl Worker<Host> {
     }
 
     fn arm_network(&mut self) -> bool {
-        if !self.has_work() {
+        let may_sleep = !self.awaits_device() || self.arm_device();
+        if may_sleep && !self.has_work() {
             self.net.arm(&mut self.agenda.notices);
         }
-        let is_armed = !self.has_work();
+        let is_armed = may_sleep && !self.has_work();
         if is_armed {
             self.sleep.state = State::Armed;
         }
         is_armed
+    }
+
+    /// Lands what has come, and has the copies that are still running wake the worker.
+    #[cold]
+    fn arm_device(&mut self) -> bool {
+        self.effects.landings.land(&mut self.effects.events);
+        let waker = self.sleep.waker.clone().map(std::task::Waker::from);
+        let sharing = self.device.sharing.as_mut().zip(waker);
+        sharing.is_none_or(|(sharing, waker)| sharing.arm(&waker))
     }
 
     /// Follows a progress call, and keeps the descriptor of a program that watches it armed or readable.

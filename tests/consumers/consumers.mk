@@ -9,10 +9,13 @@
 
 .PHONY: test-consumers test-gpu
 
-test-consumers: $(CTESTS_STAGE) ## Run MPIs, UCC, Dask, NIXL and UCX's tools (FILTER=, MPI4PY=1)
+test-consumers: $(CTESTS_STAGE) $(STANDIN)/libcuda.so.1 ## Run MPIs, UCC, Dask, NIXL and UCX's tools (FILTER=, MPI4PY=1)
 	@PYTHONPATH=bench python3 tests/consumers/consumers.py "$(CTESTS_PREFIX)" \
-		--out $(TARGET_DIR)/consumers --filter '$(value FILTER)' $(if $(MPI4PY),--mpi4py) \
+		--out $(TARGET_DIR)/consumers --standin $(STANDIN) \
+		--filter '$(value FILTER)' $(if $(MPI4PY),--mpi4py) \
 		$(UCXX_SOURCE:%=--ucxx-source %) $(NIXL_SOURCE:%=--nixl-source %)
 
-test-gpu: $(CTESTS_STAGE) ## Run the plugin under NCCL; needs a GPU and PyTorch (FILTER=)
+test-gpu: $(CTESTS_STAGE) ## On a real GPU: its cases, timings, and the plugin under PyTorch (FILTER=)
+	@$(MAKE) --no-print-directory REAL_GPU=1 test-gpu-cases
+	@$(MAKE) --no-print-directory REAL_GPU=1 bench PARTS=gpu FILTER=
 	@python3 tests/consumers/nccl_gpu.py "$(CTESTS_PREFIX)" $(if $(value FILTER),'$(value FILTER)')

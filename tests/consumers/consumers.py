@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import gpu_programs
 import python_programs
 import two_hosts
 from case import PERFTESTS, PORT, PYTHON_SETTINGS, Case, mpi_program
@@ -134,6 +135,7 @@ def main() -> int:
     parser.add_argument("--ucxx-source", type=Path, help="also run the suite of this checkout")
     parser.add_argument("--nixl-source", type=Path, help="also run the suite of this checkout")
     parser.add_argument("--out", type=Path, default=Path("target/consumers"))
+    parser.add_argument("--standin", type=Path, default=Path("target/tmp/standin"))
     options = parser.parse_args()
     prefix, out = options.prefix.resolve(), options.out.resolve()
     over_tcp = [
@@ -147,6 +149,7 @@ def main() -> int:
             *parallel_libraries(out),
             *upstream_examples(out, transport),
             *upstream_tools(transport),
+            *gpu_programs.cases(prefix, out, options.standin.resolve(), transport),
             *(over_tcp if transport == "tcp" else ()),
             *(mpi4py() if options.mpi4py else ()),
         ):

@@ -42,7 +42,7 @@ pub fn stage_in(mut to: DeviceSpan, bytes: &[u8]) {
             && let Some(piece) = staging.take(to.device()).unwrap()
         {
             let len = piece.bytes().copy_from(Src::from(parts.next().unwrap()));
-            copier.scatter(&[to.take(len)], piece, 0, ());
+            copier.scatter(&[(to.take(len), 0)], piece, ());
             to = to.skip(len);
         }
         next(&mut copier).result.unwrap();
@@ -146,7 +146,12 @@ fn scattered_blocks_share_a_piece() {
             piece.bytes().as_src().skip(24).take(8).to_vec(),
             source[..8]
         );
-        copier.scatter(&blocks(to), piece, 24, ());
+        let mut offset = 24;
+        let placed = blocks(to).into_iter().map(|span| {
+            offset += span.len();
+            (span, offset - span.len())
+        });
+        copier.scatter(&placed.collect::<Vec<_>>(), piece, ());
         next(&mut copier).result.unwrap();
         for &(at, len) in &places {
             expected[at..][..len].copy_from_slice(&source[at..][..len]);

@@ -6,6 +6,7 @@ use rucx::memory::Payload;
 use rucx::worker::{ActiveMessage, Completion, EndpointId, Event};
 
 use crate::fabric::Socket;
+use crate::gpu;
 use crate::model::{Op, POISON, What, content, index_of, is_all};
 use crate::world::World;
 
@@ -225,6 +226,9 @@ impl World {
                 self.check_received(index, message, completion);
             }
             What::ReceiveOffer(message) => self.check_received(index, message, completion),
+            What::ReceiveStream if result == Err(Error::NoMemory) && gpu::has_failed() => {
+                self.sides[side].read += completion.length;
+            }
             What::ReceiveStream => {
                 let bytes = self.ops[index].buffer.bytes()[..completion.length].to_vec();
                 self.check_stream(side, &bytes);
@@ -300,6 +304,8 @@ impl World {
                 len > op.len,
                 "data: a message that fits is cut: op {message}"
             ),
+            // It came, and its receive says that its GPU did not take it.
+            Err(Error::NoMemory) if gpu::has_failed() => {}
             Err(_) => return,
         }
         self.ops[message].arrived = true;

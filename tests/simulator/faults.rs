@@ -22,6 +22,8 @@ pub enum Fault {
     Outage(usize),
     /// A dial found no descriptor.
     Shortage,
+    /// A GPU's copy failed.
+    Copy,
 }
 
 impl World {
@@ -36,7 +38,8 @@ impl World {
                 .is_over()
                 .then_some(Fault::Died(side.node)),
         };
-        of(side).or(of(side ^ 1)).or_else(|| self.wound(side))
+        let copy = || crate::gpu::has_failed().then_some(Fault::Copy);
+        (of(side).or(of(side ^ 1)).or_else(|| self.wound(side))).or_else(copy)
     }
 
     pub fn may_fail(&self, side: usize) -> bool {

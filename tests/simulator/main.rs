@@ -16,6 +16,7 @@ mod checks;
 mod fabric;
 mod faults;
 mod frames;
+mod gpu;
 mod model;
 mod network;
 mod plan;

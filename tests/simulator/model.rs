@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use rucx::error::Result;
 use rucx::memory::RemoteKey;
+use rucx::memory::device::DeviceBuffer;
 use rucx::sys::span::Dst;
 use rucx::worker::{EndpointId, Ticket, Token};
 
@@ -123,6 +124,8 @@ pub struct Op {
     pub unpacked: Option<usize>,
     /// For a scattered receive, the parts of its buffer.
     pub parts: Vec<Dst<'static>>,
+    /// For a receive into device memory, its buffer as that.
+    pub on_gpu: Option<Box<DeviceBuffer>>,
     /// The core may keep a copy of all its data.
     pub is_copied: bool,
     /// Where an access is in its target's region.
@@ -152,6 +155,7 @@ impl Op {
             doubted: false,
             unpacked: None,
             parts: Vec::new(),
+            on_gpu: None,
             is_copied: false,
             place: 0..0,
             epoch: 0,

@@ -270,6 +270,11 @@ impl Connection for FakeConnection {
         })
     }
 
+    fn epochs(&self) -> Option<[u64; 2]> {
+        let sockets = &self.fabric.borrow().sockets;
+        (self.kind == Kind::Shm).then(|| [self.id, self.id ^ 1].map(|it| sockets[it].epoch))
+    }
+
     fn revoke(&mut self) {
         self.fabric.borrow_mut().sockets[self.id].epoch += 1;
     }

@@ -7,6 +7,8 @@ use fastrand::Rng;
 use rucx::transport::Kind::{self, Shm, Tcp, Verbs};
 use rucx::worker::Sizes;
 
+use crate::gpu::Gpus;
+
 pub const KEEPALIVE: Duration = Duration::from_millis(400);
 /// Enough to be striped over rails.
 pub const LARGE: usize = 530 << 10;
@@ -129,6 +131,7 @@ pub struct Plan {
     pub mapped: bool,
     pub exits_after_close: bool,
     pub closes_in_callback: bool,
+    pub gpus: Option<Gpus>,
 }
 
 pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -188,6 +191,11 @@ impl Plan {
             mapped: has_shm && !shm_refused && random.u8(..3) == 0,
             exits_after_close: random.u8(..4) == 0,
             closes_in_callback: random.bool(),
+            gpus: (random.u8(..5) == 0).then(|| Gpus {
+                share: random.u8(..4) > 0,
+                have_regions: random.bool(),
+                failures: pick(random, &[None, None, Some(4), Some(20)]),
+            }),
         }
     }
 }

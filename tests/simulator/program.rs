@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use rucx::error::Error;
+use rucx::gpu::Driver;
 use rucx::memory::{Backing, Payload, RemoteKey};
 use rucx::settings::{Settings, Transports};
 use rucx::sys::cpu::AtomicOp;
@@ -15,6 +16,7 @@ use rucx::worker::{
 };
 
 use crate::fabric::Life;
+use crate::gpu;
 use crate::model::{Buffer, Op, Side, What, content, index_of, token};
 use crate::network::socket_address;
 use crate::plan::{Action, LARGE, pick};
@@ -305,7 +307,9 @@ impl World {
         let is_packed = what != What::Stream && len > 0 && self.one_in(6);
         let total = len + envelope.trailer().len();
         let is_long = total > self.plan.eager_limit;
-        let (is_immediate, tries_fast) = (self.one_in(12), !is_packed && !self.one_in(5));
+        let on_gpu = self.on_gpu(index).filter(|_| !is_packed);
+        let is_plain = !is_packed && on_gpu.is_none();
+        let (is_immediate, tries_fast) = (self.one_in(12), is_plain && !self.one_in(5));
         let op = &mut self.ops[index];
         op.may_wait = is_packed
             || match what {
@@ -314,13 +318,16 @@ impl World {
                 What::Stream => false,
                 _ => offer.unwrap_or(is_long),
             };
-        op.is_copied = is_packed || is_immediate;
-        let parts = [op.buffer.lend().as_src(), envelope.trailer()];
-        let source = match is_packed {
-            true => Source::Packed(len),
-            false => Source::Bytes(Payload::lent(op.buffer.lend().as_src())),
+        op.is_copied = !is_plain || is_immediate;
+        let data = op.buffer.lend().as_src();
+        let parts = [data, envelope.trailer()];
+        let node = op.node;
+        let source = match on_gpu {
+            Some(buffer) => Source::Device(self.worker(node).outflow(buffer).unwrap()),
+            None if is_packed => Source::Packed(len),
+            None => Source::Bytes(Payload::lent(data)),
         };
-        let (node, message) = (op.node, Message { envelope, source });
+        let message = Message { envelope, source };
         let started = match is_immediate {
             _ if tries_fast
                 && self
@@ -359,7 +366,7 @@ impl World {
                     capacity,
                 )
             }
-            false => Sink::Buffer(rest),
+            false => self.plain_sink(index),
         };
         (
             index,
@@ -368,6 +375,15 @@ impl World {
                 sink,
             },
         )
+    }
+
+    fn plain_sink(&mut self, index: usize) -> Sink {
+        self.ops[index].on_gpu = self.on_gpu(index).map(Box::new);
+        match &self.ops[index].on_gpu {
+            // SAFETY: the box stays for as long as its operation's record does.
+            Some(buffer) => Sink::Device(unsafe { &*std::ptr::from_ref(&**buffer) }),
+            None => Sink::Buffer(self.ops[index].buffer.lend()),
+        }
     }
 
     /// Receives the next tagged message of a side's peer.
@@ -435,7 +451,7 @@ impl World {
         let index = self.add_op(What::ReceiveStream, side, vec![0; len]);
         let receive = StreamReceive {
             token: token(index),
-            buffer: self.ops[index].buffer.lend(),
+            sink: self.plain_sink(index),
             unit,
         };
         let started = self.worker(node).receive_stream(id, receive);
@@ -443,18 +459,23 @@ impl World {
     }
 
     fn key(&mut self, side: usize) -> Arc<RemoteKey> {
-        let target = &mut self.nodes[self.sides[side ^ 1].node];
+        let owner = self.sides[side ^ 1].node;
+        let (target, gpus) = (&mut self.nodes[owner], self.plan.gpus);
         let (region, ..) = target.region.get_or_insert_with(|| {
             let buffer = Buffer::new(vec![0; REGION]);
-            let region =
-                target
-                    .regions
-                    .map(&DEVICES, Backing::Lent(buffer.lend()), Rights::ALL, true);
+            let (span, driver) = (gpu::span_of(buffer.lend()), &gpu::GPUS[owner]);
+            let backing = match gpus.filter(|it| it.have_regions) {
+                Some(it) => {
+                    Backing::Device(span, None, driver.export(span).ok().filter(|_| it.share))
+                }
+                None => Backing::Lent(buffer.lend()),
+            };
+            let region = target.regions.map(&DEVICES, backing, Rights::ALL, true);
             (region.unwrap(), buffer, 0)
         });
         let unpack = || {
             let mut fields = region.key();
-            fields.target.device_atomics = self.plan.device_atomics;
+            fields.target.device_atomics = self.plan.device_atomics && fields.device.is_none();
             Arc::new(match self.plan.mapped {
                 true => RemoteKey::near(fields, &target.regions),
                 false => RemoteKey::far(fields),
@@ -501,16 +522,21 @@ impl World {
             _ => vec![1; len],
         };
         let (index, id) = (self.add_op(what, side, bytes), self.id(side));
+        let on_gpu = self.on_gpu(index).filter(|_| what != What::Atomic);
+        let on_gpu = on_gpu.map(|buffer| match what {
+            What::Put => RmaKind::PutFrom(self.worker(node).outflow(buffer).unwrap()),
+            _ => RmaKind::GetInto(buffer.into()),
+        });
         let (op, address) = (
             &mut self.ops[index],
             key.fields.address + place.start as u64,
         );
         (op.place, op.follows) = (place, follows);
-        let kind = match what {
+        let kind = on_gpu.unwrap_or_else(|| match what {
             What::Put => RmaKind::Put(Payload::lent(op.buffer.lend().as_src())),
             What::Get => RmaKind::Get(op.buffer.lend()),
             _ => RmaKind::Atomic(AtomicOp::Add(1), 8, fetches.then(|| op.buffer.lend())),
-        };
+        });
         self.accesses.push(index);
         let is_batched = self.plan.steps.is_multiple_of(2);
         let worker = self.worker(node);
@@ -581,7 +607,7 @@ impl World {
         let started = self.worker(node).force_close(id, token(index));
         self.started(index, started);
         self.take_events(node);
-        let is_running = self.fabric.borrow().is_running_jobs(node);
+        let is_running = self.fabric.borrow().is_running_jobs(node) || gpu::is_copying();
         let is_left = |op: &Op| {
             let is_its = !matches!(
                 op.what,

@@ -62,7 +62,9 @@ impl World {
 
     /// At rest: on one host, puts have landed whatever their target is doing.
     pub fn check_puts_landed(&self) {
-        let is_one_host = self.plan.cables[0] == Kind::Shm && !self.plan.shm_refused;
+        // A put that is staged needs its target.
+        let is_one_host =
+            self.plan.cables[0] == Kind::Shm && !self.plan.shm_refused && self.plan.gpus.is_none();
         let is_direct =
             |op: &Op| op.what == What::Put && (op.len > 20 || self.plan.mapped) && op.epoch == 0;
         for &index in self.accesses.iter().filter(|_| is_one_host) {

@@ -12,6 +12,7 @@ use rucx::stats::Stats;
 use rucx::worker::{Census, ListenerId, RequestId, TransferId, Worker};
 
 use crate::fabric::{Fabric, Life};
+use crate::gpu;
 use crate::model::{Buffer, Op, Side, What};
 use crate::network::{FakeNetwork, Shared, socket_address};
 use crate::plan::{Action, KEEPALIVE, Plan, pick};
@@ -83,9 +84,12 @@ impl World {
         let plan = Arc::new(Plan::new(&mut random));
         trace!("{plan:?}");
         let fabric = Rc::new(RefCell::new(Fabric::new(plan.clone(), random.fork())));
-        let node = |host| {
+        gpu::begin_run(plan.gpus, random.fork());
+        let node = |host: usize| {
             let regions = Arc::<Regions>::default();
             let mut worker = new_worker(&fabric, host, regions.clone());
+            plan.gpus
+                .inspect(|it| worker.use_driver(&gpu::GPUS[host], it.share));
             Node {
                 address: worker.address(false),
                 listener: Some(worker.listen(socket_address(host)).unwrap().0),
@@ -158,7 +162,9 @@ impl World {
                 worker: Some(worker),
                 ..
             }) => match fabric.hosts[index].life {
-                Life::Running => worker.has_work() || fabric.has_notice(index),
+                Life::Running => {
+                    worker.has_work() || worker.awaits_device() || fabric.has_notice(index)
+                }
                 Life::Computing => worker.needs_service() && !self.is_served,
                 _ => false,
             },
@@ -218,7 +224,13 @@ impl World {
     }
 
     pub fn settle(&mut self) {
-        assert!(self.rest(TIME_LIMIT), "I4: a timer is set again for ever");
+        // An owner keeps looking at the device memory that a peer has mapped.
+        let is_open = |side: &Side| side.id.is_some() && !side.closed;
+        let may_lend = self.plan.gpus.is_some_and(|it| it.share) && self.sides.iter().any(is_open);
+        assert!(
+            self.rest(TIME_LIMIT) || may_lend,
+            "I4: a timer is set again for ever"
+        );
     }
 
     pub fn living(&self) -> Vec<usize> {

@@ -55,6 +55,7 @@ result_t cuMemcpyBatchAsync_v2(const address_t *to, const address_t *from, const
     REQUIRE(stream && attributes && indices && attribute_count, INVALID_VALUE);
     while (count--) {
         TRY(copy_async(to[count], EITHER, from[count], EITHER, sizes[count], stream));
+        moved.calls -= count > 0; /* The batch is one call. */
     }
     return SUCCESS;
 }

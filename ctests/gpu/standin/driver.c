@@ -43,6 +43,22 @@ static void at_exit(void)
     state = DEINITIALIZED;
 }
 
+/* For tests: a total of this process's so far, or how many imports it has open. */
+long standin_count(const char *name)
+{
+    __attribute__((cleanup(unlock))) int in_callback = pthread_mutex_lock(&lock);
+    long imports = 0;
+
+    for (range_t *range = ranges; range; range = range->next) {
+        imports += range->kind == IMPORTED;
+    }
+    return !strcmp(name, "calls")     ? (long)moved.calls
+           : !strcmp(name, "staged")  ? (long)moved.with_host
+           : !strcmp(name, "shared")  ? (long)moved.imported
+           : !strcmp(name, "imports") ? imports
+                                      : -1;
+}
+
 result_t cuInit(unsigned flags)
 {
     __attribute__((cleanup(unlock))) int in_callback = pthread_mutex_lock(&lock);
@@ -105,7 +121,7 @@ result_t cuDeviceGetAttribute(int *value, int attribute, int device)
     ENTER_DEVICE(device);
     switch (attribute) {
     case 33: /* PCI bus */
-        *value = 0xa0 + device;
+        *value = strtol(getenv("STANDIN_PCI_BUS") ?: "0xa0", NULL, 0) + device;
         break;
     case 75: /* compute capability */
         *value = 9;

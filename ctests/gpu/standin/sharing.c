@@ -49,15 +49,20 @@ result_t cuIpcCloseMemHandle(address_t start)
     return SUCCESS;
 }
 
-/* The file has the right length, but not the memory's bytes. */
+/* The file is the whole allocation's. Its position tells the stand-in for verbs where to start. */
 result_t cuMemGetHandleForAddressRange(int *fd, address_t start, size_t size, int type,
                                        uint64_t flags UNUSED)
 {
     ENTER_CONTEXT();
     REQUIRE(getenv("STANDIN_DMA_BUF"), NOT_SUPPORTED);
     REQUIRE(type == 1 && (start | size) % getpagesize() == 0, INVALID_VALUE);
-    REQUIRE(find(start, ON_DEVICE) && usable(start, size), INVALID_VALUE);
-    REQUIRE((*fd = memfd_create("standin", 0)) >= 0 && !ftruncate(*fd, size), OUT_OF_MEMORY);
+    range_t *range = find(start, ON_DEVICE);
+    char path[64];
+    REQUIRE(range && usable(start, size), INVALID_VALUE);
+    REQUIRE(start + size <= range->start + range->size, NOT_SUPPORTED);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", range->backing->fd);
+    REQUIRE((*fd = open(path, O_RDWR)) >= 0, OUT_OF_MEMORY);
+    lseek(*fd, start - range->start, SEEK_SET);
     return SUCCESS;
 }
 

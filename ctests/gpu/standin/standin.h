@@ -172,7 +172,8 @@ typedef struct {
 #define ENTER()                                                                                    \
     REQUIRE(state == SUCCESS, state);                                                              \
     __attribute__((cleanup(unlock))) int in_callback = pthread_mutex_lock(&lock);                  \
-    REQUIRE(!in_callback, NOT_PERMITTED)
+    REQUIRE(!in_callback, NOT_PERMITTED);                                                          \
+    moved.calls++
 #define ENTER_CONTEXT()                                                                            \
     ENTER();                                                                                       \
     REQUIRE(CURRENT, INVALID_CONTEXT);                                                             \
@@ -210,7 +211,7 @@ typedef struct {
 /* ---- The state of the process (driver.c) ---- */
 
 typedef struct {
-    size_t copies, with_host, on_device, imported;
+    size_t calls, copies, with_host, on_device, imported;
 } moved_t;
 
 extern pthread_mutex_t lock;

@@ -66,3 +66,10 @@ void map_chunk(char *start, size_t size, int device)
     CU(cuMemRelease(handle));
     CU(cuMemSetAccess(start, size, &(access_t){ON_DEVICE, device, READ_WRITE}, 1));
 }
+
+long driver_count(const char *name)
+{
+    long (*count)(const char *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "standin_count");
+
+    return count ? count(name) : -1;
+}

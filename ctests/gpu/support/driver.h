@@ -127,6 +127,8 @@ void check_driver(int result, const char *call);
 void load_driver(void);
 /* Loads and initialises the driver, and makes GPU 0's primary context current. */
 void *start_driver(void);
+/* The stand-in's "calls", "staged" or "shared" bytes, or open "imports". -1 on a real GPU. */
+long driver_count(const char *name);
 /* An attribute of a pointer, or the driver's error negated. */
 uint64_t attribute(int which, const void *address);
 /* Backs a range of reserved addresses with memory that can be exported as a descriptor. */

@@ -339,6 +339,8 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
         errno = EINVAL;
         return NULL;
     }
+    /* The stand-in for CUDA gives a file that starts at its position. */
+    offset += lseek(fd, 0, SEEK_CUR);
     char *file = mmap(NULL, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (file == MAP_FAILED) {
         return NULL;

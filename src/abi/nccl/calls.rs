@@ -4,6 +4,7 @@
 //! them. A request is borrowed from its comm, so one that NCCL abandons goes with that.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use arrayvec::ArrayVec;
@@ -20,6 +21,8 @@ pub type Unused = *mut c_void;
 pub type Handle = [u8; HANDLE_SIZE];
 
 pub const HOST_MEMORY: c_int = 1;
+pub const CUDA_MEMORY: c_int = 2;
+pub const DMA_BUF: c_int = 4;
 
 pub struct Comm {
     inner: nccl::Comm,
@@ -187,13 +190,34 @@ pub unsafe extern "C" fn register<S: Size>(
     memory_type: c_int,
     out: *mut *mut Memory,
 ) -> Code {
+    // SAFETY: the caller makes the same promise, and there is no file.
+    unsafe { register_dma_buf(comm, data, size, memory_type, 0, -1, out) }
+}
+
+/// # Safety
+///
+/// `out` must be a place for a pointer, and `file` open or negative.
+pub unsafe extern "C" fn register_dma_buf<S: Size>(
+    comm: Option<&Comm>,
+    data: *mut c_void,
+    size: S,
+    memory_type: c_int,
+    offset: u64,
+    file: c_int,
+    out: *mut *mut Memory,
+) -> Code {
     answer("regMr", || {
-        if memory_type != HOST_MEMORY {
-            let message = format!("only host memory is supported, not memory type {memory_type}");
-            return Err(Fault::new(Blame::Argument, message));
-        }
-        let comm = comm.ok_or_else(|| null("comm"))?;
-        let memory = comm.inner.register(data.addr(), size.bytes()?)?;
+        let comm = &comm.ok_or_else(|| null("comm"))?.inner;
+        // SAFETY: the file stays open during the call.
+        let file = (file >= 0).then(|| (unsafe { BorrowedFd::borrow_raw(file) }, offset as usize));
+        let memory = match memory_type {
+            HOST_MEMORY => comm.register(data.addr(), size.bytes()?)?,
+            CUDA_MEMORY => comm.register_gpu(data.addr(), size.bytes()?, file)?,
+            _ => {
+                let message = format!("memory type {memory_type} is neither host nor CUDA memory");
+                return Err(Fault::new(Blame::Argument, message));
+            }
+        };
         // SAFETY: `out` is a place for a pointer.
         unsafe { out.write(Box::into_raw(memory)) };
         Ok(())
@@ -302,22 +326,42 @@ pub unsafe extern "C" fn irecv<S: Size>(
     })
 }
 
-/// What is received into host memory is visible when its receive completes, so there is no request.
+/// The flush is done when this returns, so there is no request.
 ///
 /// # Safety
 ///
-/// `out` must be a place for a pointer.
+/// `data`, `sizes` and, unless it is null, `memories` must have `count` entries, which are those of a
+/// receive. `out` must be a place for a pointer.
 pub unsafe extern "C" fn iflush(
-    _comm: Unused,
-    _count: c_int,
-    _data: Unused,
-    _sizes: Unused,
-    _memories: Unused,
+    comm: Option<&Comm>,
+    count: c_int,
+    data: *const *const u8,
+    sizes: *const c_int,
+    memories: *const *const Memory,
     out: *mut *const Request,
 ) -> Code {
     // SAFETY: `out` is a place for a pointer.
     unsafe { out.write(std::ptr::null()) };
-    0
+    answer("iflush", || {
+        let mut group = ArrayVec::<_, MAX_GROUP>::new();
+        for index in
+            (0..count.clamp(0, MAX_GROUP as c_int) as usize).filter(|_| !memories.is_null())
+        {
+            // SAFETY: each array has `count` elements, and a buffer lasts through the call.
+            group.push(unsafe {
+                let start = *data.add(index);
+                Buffer {
+                    view: match length(start, *sizes.add(index))? {
+                        0 => Src::EMPTY,
+                        len => Src::from_raw(start, len),
+                    },
+                    tag: 0,
+                    memory: memories.add(index).read().addr(),
+                }
+            });
+        }
+        comm.ok_or_else(|| null("comm"))?.inner.flush(&group)
+    })
 }
 
 /// # Safety

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::calls::HOST_MEMORY;
+use super::calls::{CUDA_MEMORY, DMA_BUF, HOST_MEMORY};
 use super::log::{Code, answer};
 use crate::nccl::{self, Device, MAX_GROUP};
 
@@ -38,7 +38,10 @@ fn properties(version: u8, index: c_int, device: &Device) -> Vec<u8> {
     fields.word(device.name.as_ptr().expose_provenance());
     fields.word(pci_path.map_or(0, |path| path.as_ptr().expose_provenance()));
     fields.add(device.guid.to_ne_bytes());
-    fields.int(HOST_MEMORY);
+    let (by_address, by_file) = device.gpu_support;
+    fields.int(
+        HOST_MEMORY | (CUDA_MEMORY * c_int::from(by_address)) | (DMA_BUF * c_int::from(by_file)),
+    );
     if version >= 8 {
         fields.int(0); // regIsGlobal
     }

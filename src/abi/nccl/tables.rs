@@ -58,7 +58,7 @@ const V12: Table = Table {
     connect: calls::connect as Slot,
     accept: calls::accept as Slot,
     reg_mr: calls::register::<usize> as Slot,
-    reg_mr_dma_buf: std::ptr::null(),
+    reg_mr_dma_buf: calls::register_dma_buf::<usize> as Slot,
     dereg_mr: calls::deregister as Slot,
     isend: calls::isend::<usize> as Slot,
     irecv: calls::irecv::<usize> as Slot,

@@ -466,6 +466,7 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
                         layout if layout.len() < len => Err(Error::Truncated),
                         Layout::Contiguous(into) => Ok(_ = into.copy_from(data)),
                         Layout::Scattered(mut scattered) => scattered.unpack(0, data),
+                        Layout::Device(into) => worker.core().copy_to_device(&into, data),
                     };
                     Ok(Started::Done(Completion {
                         result,

@@ -13,7 +13,7 @@ use super::types::ucp_params_field::*;
 use super::types::*;
 use crate::abi::stream::text;
 use crate::abi::ucs::status::ucs_status_t;
-use crate::abi::ucs::types::ucs_memory_type::UCS_MEMORY_TYPE_HOST;
+use crate::abi::ucs::types::ucs_memory_type::*;
 use crate::abi::ucs::types::ucs_thread_mode_t::*;
 use crate::worker::Context;
 
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn ucp_cleanup(context_p: ucp_context_h) {
     drop(unsafe { ContextHandle::from_handle(context_p) });
 }
 
-/// Describes a context. Its memory types are those that it can move: host memory.
+/// Describes a context. Its memory types are those that it can move: host memory, and CUDA's if there is a driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_context_query(
     context_p: ucp_context_h,
@@ -136,7 +136,15 @@ pub unsafe extern "C" fn ucp_context_query(
         answer!(
             attr.memory_types,
             UCP_ATTR_FIELD_MEMORY_TYPES,
-            1 << UCS_MEMORY_TYPE_HOST as u64
+            [
+                UCS_MEMORY_TYPE_HOST,
+                UCS_MEMORY_TYPE_CUDA,
+                UCS_MEMORY_TYPE_CUDA_MANAGED
+            ]
+            .into_iter()
+            .take(if context.core.driver.is_some() { 3 } else { 1 })
+            .map(|it| 1 << it as u64)
+            .sum()
         );
         answer!(attr.name, UCP_ATTR_FIELD_NAME, entity_name(&context.name));
         answer!(

@@ -8,6 +8,7 @@ use super::types::ucp_datatype_attr_field::*;
 use super::types::*;
 use crate::abi::ucs::status::{status_code, ucs_status_t};
 use crate::error::{Error, Result};
+use crate::memory::device::DeviceBuffer;
 use crate::sys::heap::{Buf, try_box};
 use crate::sys::span::{Dst, Src};
 
@@ -19,6 +20,7 @@ const GENERIC: u64 = ucp_dt_type::UCP_DATATYPE_GENERIC as u64;
 pub(super) enum Layout {
     Contiguous(Dst<'static>),
     Scattered(Scattered),
+    Device(Box<DeviceBuffer>),
 }
 
 pub(super) struct Scattered {
@@ -140,6 +142,7 @@ impl Layout {
         match self {
             Self::Contiguous(bytes) => bytes.len(),
             Self::Scattered(scattered) => scattered.len,
+            Self::Device(buffer) => buffer.len(),
         }
     }
 }

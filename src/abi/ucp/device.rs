@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::fields::status;
-use super::memory::check_memory_type;
+use super::location::{Hints, labelled_kind};
 use super::types::ucp_device_counter_params_field::UCP_DEVICE_COUNTER_PARAMS_FIELD_MEM_TYPE;
 use super::types::*;
 use crate::abi::ucs::status::ucs_status_t;
 use crate::error::Result;
 use crate::logging::unsupported;
+use crate::sys::span::Dst;
 
 /// Refused with `UCS_ERR_UNSUPPORTED`.
 #[unsafe(no_mangle)]
@@ -56,8 +57,17 @@ unsafe fn counter<'a>(
 ) -> Result<&'a AtomicU64> {
     // SAFETY: `params` has the fields that its mask names, and the counter is an aligned word.
     unsafe {
-        given!(params.mem_type, UCP_DEVICE_COUNTER_PARAMS_FIELD_MEM_TYPE)
-            .map_or(Ok(()), check_memory_type)?;
+        let label = given!(params.mem_type, UCP_DEVICE_COUNTER_PARAMS_FIELD_MEM_TYPE);
+        let (hints, word) = (
+            Hints {
+                label,
+                region: None,
+            },
+            Dst::from_raw(counter.cast(), 8),
+        );
+        if label.map_or(Ok(None), labelled_kind)?.is_some() || hints.span(word)?.is_some() {
+            return Err(crate::logging::unsupported("a counter in GPU memory"));
+        }
         Ok(AtomicU64::from_ptr(counter.cast()))
     }
 }

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use super::fields::{give_bytes, invalid, number, sealed, status};
 use super::handles::{ContextHandle, enter_endpoint};
 use super::headroom;
+use super::location::{Hints, labelled_kind, memory_type};
 use super::ownership::{Boxed, Object, Shared};
 use super::types::ucp_mem_advise_params_field::*;
 use super::types::ucp_mem_attr_field::*;
 use super::types::ucp_mem_map_params_field::*;
 use super::types::*;
 use crate::abi::ucs::status::ucs_status_t;
-use crate::abi::ucs::types::ucs_memory_type::{self, *};
+use crate::abi::ucs::types::ucs_memory_type;
 use crate::error::{Error, Result};
+use crate::gpu::Driver;
 use crate::memory::{Backing, KEY_ENVELOPE, KeyFields, Region, RemoteKey};
 use crate::sys::mapping::Place;
 use crate::sys::process;
@@ -46,7 +48,7 @@ impl MemoryHandle {
         unsafe { Self::of_optional(memh) }?.region()
     }
 
-    fn region(&self) -> Option<Arc<Region>> {
+    pub fn region(&self) -> Option<Arc<Region>> {
         match self {
             Self::Mapped(region) => Some(region.clone()),
             Self::Imported(_) => None,
@@ -70,22 +72,26 @@ impl MemoryHandle {
     }
 }
 
-/// Refuses memory that the processor cannot read. Programs built before the type `RDMA` existed
-/// mean "unknown" by its number.
-pub(super) fn check_memory_type(memory_type: MaybeUninit<ucs_memory_type>) -> Result {
-    let devices = [
-        UCS_MEMORY_TYPE_CUDA,
-        UCS_MEMORY_TYPE_ROCM,
-        UCS_MEMORY_TYPE_ZE_DEVICE,
-        UCS_MEMORY_TYPE_GAUDI,
-    ];
-    if devices
-        .iter()
-        .any(|&device| device as u32 == number(memory_type))
+/// The program's own memory, wherever that is.
+fn lent(
+    context: &ContextHandle,
+    bytes: Dst<'static>,
+    label: Option<MaybeUninit<ucs_memory_type>>,
+) -> Result<Backing> {
+    match (Hints {
+        label,
+        region: None,
+    })
+    .span(bytes)?
     {
-        return Err(crate::logging::unsupported("moving GPU memory"));
+        None => Ok(Backing::Lent(bytes)),
+        Some(span) => driver(context).map(|_| context.core.device_backing(span, None)),
     }
-    Ok(())
+}
+
+fn driver(context: &ContextHandle) -> Result<&'static dyn Driver> {
+    let refuse = || crate::logging::unsupported("mapping GPU memory with no cuda_copy in UCX_TLS");
+    context.core.driver.ok_or_else(refuse)
 }
 
 fn import(context: &ContextHandle, packed: &[u8]) -> Result<MemoryHandle> {
@@ -109,7 +115,7 @@ fn import(context: &ContextHandle, packed: &[u8]) -> Result<MemoryHandle> {
         let bytes = unsafe { Dst::from_raw(fields.address as *mut u8, fields.len as usize) };
         return context
             .core
-            .map(Backing::Lent(bytes), fields.rights, false)
+            .map(lent(context, bytes, None)?, fields.rights, false)
             .map(MemoryHandle::Mapped);
     }
     let (address, len) = (fields.address, fields.len as usize);
@@ -133,7 +139,9 @@ pub(super) unsafe fn map(
     len: usize,
     flags: u32,
     rights: Rights,
+    label: Option<MaybeUninit<ucs_memory_type>>,
 ) -> Result<MemoryHandle> {
+    let kind = label.map_or(Ok(None), labelled_kind)?;
     let (allocate, fixed) = (
         flags & UCP_MEM_MAP_ALLOCATE != 0,
         flags & UCP_MEM_MAP_FIXED != 0,
@@ -157,6 +165,16 @@ pub(super) unsafe fn map(
     }
     let backing = if len == 0 {
         Backing::Lent(Dst::EMPTY)
+    } else if let (true, Some(kind)) = (allocate, kind) {
+        if fixed {
+            return Err(invalid(
+                "GPU memory cannot be allocated with UCP_MEM_MAP_FIXED",
+            ));
+        }
+        let memory = driver(context)?.allocate(kind, len);
+        let memory = memory
+            .inspect_err(|fault| log::error!("cannot allocate {len} bytes on a GPU: {fault}"))?;
+        context.core.device_backing(memory.span(), Some(memory))
     } else if allocate {
         let place = if fixed {
             // SAFETY: a program that asks for a fixed address gives up what is there.
@@ -181,7 +199,11 @@ pub(super) unsafe fn map(
         ));
     } else {
         // SAFETY: the program keeps the range valid until it unmaps it.
-        Backing::Lent(unsafe { Dst::from_raw(address.cast(), len) })
+        lent(
+            context,
+            unsafe { Dst::from_raw(address.cast(), len) },
+            label,
+        )?
     };
     // A device has no 32-bit atomics, and its 64-bit ones would not exclude the processor's.
     let mode = context.core.devices.settings.ib.device_atomics;
@@ -201,7 +223,7 @@ const POPULATE_LIMIT: usize = 16 << 20;
 ///
 /// Peers on this host map an allocation, and then reach it with no help from this process. The
 /// program's own memory is reached by cross-memory attach, by an RDMA device, or through this
-/// context's workers as they progress. GPU memory gives `UCS_ERR_UNSUPPORTED`.
+/// context's workers as they progress. GPU memory is detected, and is allocated if the memory type asks for it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_map(
     context: ucp_context_h,
@@ -212,8 +234,7 @@ pub unsafe extern "C" fn ucp_mem_map(
     status(|| unsafe {
         let context = ContextHandle::of(context);
         headroom::check("a memory handle", context.core.regions.count())?;
-        given!(params.memory_type, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE)
-            .map_or(Ok(()), check_memory_type)?;
+        let label = given!(params.memory_type, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE);
         let flags = given!(params.flags, UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0);
         let exported = given!(
             params.exported_memh_buffer,
@@ -236,7 +257,7 @@ pub unsafe extern "C" fn ucp_mem_map(
                     read: prot & UCP_MEM_MAP_PROT_REMOTE_READ != 0,
                     write: prot & UCP_MEM_MAP_PROT_REMOTE_WRITE != 0,
                 };
-                map(context, address, len, flags, rights)?
+                map(context, address, len, flags, rights, label)?
             }
         };
         let region = handle.region();
@@ -264,7 +285,12 @@ pub unsafe extern "C" fn ucp_mem_unmap(context: ucp_context_h, memh: ucp_mem_h) 
 pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_t) -> ucs_status_t {
     // SAFETY: the handle is ours, and `attr` has the fields that its mask names.
     unsafe {
-        let KeyFields { address, len, .. } = MemoryHandle::of(memh).key();
+        let KeyFields {
+            address,
+            len,
+            device,
+            ..
+        } = MemoryHandle::of(memh).key();
         answer!(
             attr.address,
             UCP_MEM_ATTR_FIELD_ADDRESS,
@@ -274,7 +300,7 @@ pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_
         answer!(
             attr.mem_type,
             UCP_MEM_ATTR_FIELD_MEM_TYPE,
-            UCS_MEMORY_TYPE_HOST
+            memory_type(device.map(|it| it.kind))
         );
     }
     ucs_status_t::UCS_OK

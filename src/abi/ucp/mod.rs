@@ -14,6 +14,7 @@ mod endpoint;
 mod handles;
 mod headroom;
 mod listener;
+mod location;
 mod memory;
 mod ownership;
 mod params;

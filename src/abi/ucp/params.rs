@@ -4,11 +4,13 @@ use std::ffi::c_void;
 
 use super::datatype::Layout;
 use super::fields::number;
+use super::location::{Hints, labelled_kind};
 use super::memory::MemoryHandle;
 use super::ownership::Object;
 use super::types::ucp_op_attr_t::*;
 use super::types::*;
 use crate::error::Result;
+use crate::gpu;
 use crate::memory::Payload;
 use crate::sys::span::Dst;
 
@@ -90,11 +92,11 @@ impl Params {
 
     /// As `plain_length`, for parameters that ask for nothing unusual and allow a call to complete.
     #[inline(always)]
-    pub fn simple_length(self, count: usize) -> Option<usize> {
+    pub fn simple_length(self, buffer: *const c_void, count: usize) -> Option<usize> {
         let unusual = UCP_OP_ATTR_FIELD_MEMH as u32
             | UCP_OP_ATTR_FIELD_MEMORY_TYPE as u32
             | UCP_OP_ATTR_FLAG_NO_IMM_CMPL as u32;
-        if self.mask & unusual != 0 {
+        if self.mask & unusual != 0 || gpu::may_hold(buffer.cast()) {
             return None;
         }
         self.element_size()?.checked_mul(count)
@@ -102,22 +104,26 @@ impl Params {
 
     /// Whether the count is of bytes in host memory, and `flag` is not set. It takes few instructions.
     #[inline(always)]
-    pub fn is_bytes_without(self, flag: ucp_op_attr_t) -> bool {
+    pub fn is_bytes_without(self, flag: ucp_op_attr_t, buffer: *const c_void) -> bool {
         let unusual =
             UCP_OP_ATTR_FIELD_MEMH as u32 | UCP_OP_ATTR_FIELD_MEMORY_TYPE as u32 | flag as u32;
         self.mask & unusual == 0
             && self
                 .datatype()
                 .is_none_or(|it| it == 1 << UCP_DATATYPE_SHIFT)
+            && !gpu::may_hold(buffer.cast())
     }
 
-    /// The length of a buffer that is contiguous, in host memory, and at the address given.
+    /// The length of a buffer that is contiguous, sure to be in host memory, and at the address given.
     #[inline(always)]
-    pub fn plain_length(self, count: usize) -> Option<usize> {
+    pub fn plain_length(self, buffer: *const c_void, count: usize) -> Option<usize> {
         // SAFETY: a memory handle that is given came from `ucp_mem_map`.
         let is_imported = |memh| unsafe { MemoryHandle::is_imported(memh) };
-        let is_plain = self.memory_type().is_none_or(|it| number(it) == 0)
-            && !self.memh().is_some_and(is_imported);
+        let is_host = match self.memory_type() {
+            Some(label) => number(label) == 0,
+            None => !gpu::may_hold(buffer.cast()),
+        };
+        let is_plain = is_host && !self.memh().is_some_and(is_imported);
         self.element_size().filter(|_| is_plain)?.checked_mul(count)
     }
 
@@ -143,6 +149,25 @@ impl Params {
         }
     }
 
+    #[inline]
+    pub fn hints(self) -> Hints {
+        let (label, region) = (self.memory_type(), self.region());
+        Hints { label, region }
+    }
+
+    /// The same layout, or that of the device memory which it turns out to be.
+    #[inline(never)]
+    fn locate(self, layout: Layout) -> Result<Layout> {
+        let on_device = match &layout {
+            &Layout::Contiguous(bytes) => self.hints().buffer(bytes)?,
+            Layout::Scattered(scattered) => {
+                self.hints().list(scattered.parts().unwrap_or_default())?
+            }
+            Layout::Device(_) => None,
+        };
+        Ok(on_device.map_or(layout, |it| Layout::Device(it.into())))
+    }
+
     /// A buffer of any datatype.
     ///
     /// # Safety
@@ -155,8 +180,7 @@ impl Params {
         count: usize,
         is_send: bool,
     ) -> Result<Layout> {
-        self.memory_type()
-            .map_or(Ok(()), super::memory::check_memory_type)?;
+        self.memory_type().map(labelled_kind).transpose()?;
         let datatype = self.datatype().unwrap_or(1 << UCP_DATATYPE_SHIFT);
         // SAFETY: the caller's buffer is as its datatype says, and its memory handle is ours.
         unsafe {
@@ -169,6 +193,7 @@ impl Params {
                         .translate(bytes)
                         .map(Layout::Contiguous)
                 }
+                (layout, _) if gpu::is_loaded() => self.locate(layout),
                 (layout, _) => Ok(layout),
             }
         }

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -19,9 +20,10 @@ use super::params::Params;
 use super::types::*;
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::{Error, Result};
+use crate::memory::device::DeviceBuffer;
 use crate::sys::heap::Buf;
 use crate::transport::verbs::Loan;
-use crate::worker::{Completion, Started, Ticket, Token};
+use crate::worker::{Completion, Sink, Started, Ticket, Token};
 
 /// Our part of a request.
 pub(super) const HEADER: usize = size_of::<Request>().next_multiple_of(16);
@@ -56,6 +58,10 @@ pub(super) enum Extra {
     /// Several operations under one token: how many are left, and the first failure.
     Parts(usize, Result),
     Message(Box<Fetched>),
+    /// What the core's sink refers to.
+    Device(#[expect(dead_code, reason = "held until the request ends")] Rc<DeviceBuffer>),
+    /// An atomic's old value comes to the word, and then goes to its place on a device.
+    Reply(Box<(DeviceBuffer, Cell<u64>)>),
     /// Its buffer is in a region that the program has named.
     Loan(#[expect(dead_code, reason = "held until the request ends")] Loan),
 }
@@ -252,6 +258,17 @@ impl RequestPtr {
         }
     }
 
+    /// The sink of a buffer that this request then holds. It has no extra state, and the core is not
+    /// borrowed.
+    pub fn receive_on_device(self, buffer: Box<DeviceBuffer>) -> Result<Sink> {
+        self.worker().core().check_device_support()?;
+        let buffer = Rc::<DeviceBuffer>::from(buffer);
+        // SAFETY: the request holds the buffer until it completes.
+        let sink = Sink::Device(unsafe { &*Rc::as_ptr(&buffer) });
+        self.set_extra(Extra::Device(buffer));
+        Ok(sink)
+    }
+
     /// It is taken out while the program's functions use it.
     #[inline(always)]
     pub fn take_extra(self) -> Option<Extra> {
@@ -363,7 +380,12 @@ impl RequestPtr {
                     bytes.src().take(if is_all { bytes.len() } else { length }),
                 )
             }
-            Extra::Loan(_) => Ok(()),
+            Extra::Loan(_) | Extra::Device(_) => Ok(()),
+            Extra::Reply(reply) => outcome.and_then(|()| {
+                worker
+                    .core()
+                    .copy_to_device(&reply.0, reply.1.get().to_ne_bytes()[..].into())
+            }),
             Extra::Message(message) => message.deliver(worker, outcome),
         };
         Some(outcome.and(result))

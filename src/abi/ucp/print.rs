@@ -28,10 +28,7 @@ fn index_of<T: PartialEq>(seen: &mut Vec<T>, item: T) -> usize {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_context_print_info(context: ucp_context_h, stream: *mut FILE) {
     // SAFETY: the context is ours.
-    let resources = unsafe { ContextHandle::of(context) }
-        .core
-        .devices
-        .resources();
+    let resources = unsafe { ContextHandle::of(context) }.core.resources();
     let (mut lines, mut transports, mut devices) = (String::new(), Vec::new(), Vec::new());
     for (index, resource) in resources.iter().enumerate() {
         let (domain, device) = (
@@ -132,6 +129,7 @@ pub unsafe extern "C" fn ucp_mem_print_info(
                 size,
                 UCP_MEM_MAP_ALLOCATE,
                 Rights::ALL,
+                None,
             )
         }) else {
             return print(

@@ -58,7 +58,9 @@ unsafe fn choose(
 ) -> ucs_status_ptr_t {
     // SAFETY: as in `receive`.
     unsafe {
-        if Params::new(param).is_bytes_without(ucp_op_attr_t::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
+        if Params::new(param)
+            .is_bytes_without(ucp_op_attr_t::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL, buffer)
+        {
             receive_plain(
                 worker,
                 Dst::from_raw(buffer.cast(), count),
@@ -85,7 +87,7 @@ unsafe fn receive_typed(
     unsafe {
         let params = Params::new(param);
         match params
-            .plain_length(count)
+            .plain_length(buffer, count)
             .filter(|&len| !params.must_not_wait() && !params.is_registered(len))
         {
             Some(len) => receive_plain(worker, Dst::from_raw(buffer.cast(), len), tag, mask, param),

@@ -1,5 +1,6 @@
 //! One-sided operations, fence and flush.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
@@ -7,16 +8,19 @@ use super::datatype::Layout;
 use super::fields::{invalid, number};
 use super::handles::{WorkerHandle, enter, enter_endpoint, unlocked_endpoint};
 use super::headroom;
+use super::location::Hints;
 use super::memory::MemoryHandle;
 use super::ownership::{Object, Shared};
 use super::params::Params;
 use super::pool::{Extra, Kind, RequestPtr, operate};
-use super::send::contiguous;
+use super::send::unpacked_later;
 use super::types::ucp_dt_local_sgl_field::*;
 use super::types::ucp_dt_remote_sgl_field::*;
 use super::types::*;
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::Result;
+use crate::gpu;
+use crate::memory::device::DeviceBuffer;
 use crate::memory::{Payload, RemoteKey};
 use crate::sys::cpu::AtomicOp;
 use crate::sys::span::Dst;
@@ -133,7 +137,7 @@ unsafe fn access_list(
     params: Params,
     local: *const ucp_dt_local_sgl_t,
     count: usize,
-    kind: fn(Dst<'static>) -> RmaKind,
+    is_put: bool,
 ) -> Result<Started> {
     let remote = params
         .remote()
@@ -177,21 +181,25 @@ unsafe fn access_list(
             }
             let bytes = Dst::from_raw((*buffers.add(index)).cast(), len);
             let handle = handles.and_then(|it| MemoryHandle::of_optional(*it.add(index)));
+            let (label, region) = (params.memory_type(), handle.and_then(MemoryHandle::region));
+            let bytes = handle.map_or(Ok(bytes), |it| it.translate(bytes))?;
+            let kind = match ((Hints { label, region }).buffer(bytes)?, is_put) {
+                (Some(buffer), _) => on_device(worker, buffer, is_put)?,
+                (None, true) => put_of(bytes),
+                (None, false) => RmaKind::Get(bytes),
+            };
             let address = *addresses.add(index);
-            Ok((
-                handle.map_or(Ok(bytes), |it| it.translate(bytes))?,
-                Remote { address, key },
-            ))
+            Ok((kind, Remote { address, key }))
         };
         // A bad list moves nothing.
         (0..count).try_for_each(|index| element(index).map(drop))?;
         let (mut pending, mut result) = (0, Ok(()));
         for index in 0..count {
-            let started = element(index).and_then(|(bytes, remote)| {
+            let started = element(index).and_then(|(kind, remote)| {
                 if pending > 0 {
                     headroom::check("an element of a list", pending)?;
                 }
-                remote.access(worker, id, kind(bytes), request, params)
+                remote.access(worker, id, kind, request, params)
             });
             match started {
                 Ok(Started::Pending(_)) => pending += 1,
@@ -207,6 +215,16 @@ unsafe fn access_list(
         }
         request.set_extra(Extra::Parts(pending, result));
         Ok(Started::Pending(Ticket::Committed))
+    }
+}
+
+fn on_device(worker: &WorkerHandle, buffer: DeviceBuffer, is_put: bool) -> Result<RmaKind> {
+    let core = worker.core();
+    match is_put {
+        true => core.outflow(buffer).map(RmaKind::PutFrom),
+        false => core
+            .check_device_support()
+            .map(|()| RmaKind::GetInto(buffer.into())),
     }
 }
 
@@ -233,7 +251,7 @@ pub(super) unsafe fn put(
 ) -> ucs_status_ptr_t {
     // SAFETY: the buffer is as the parameters say.
     unsafe {
-        match params.simple_length(count) {
+        match params.simple_length(buffer, count) {
             Some(len)
                 if access_at_once(
                     ep,
@@ -265,17 +283,18 @@ unsafe fn put_any(
     // SAFETY: the buffer is as the parameters say, and lasts until the request completes.
     unsafe {
         let plain = params
-            .plain_length(count)
+            .plain_length(buffer, count)
             .map(|len| put_of(Dst::from_raw(buffer.cast_mut().cast(), len)));
         start(ep, remote, params, plain, |worker, id, request| {
             if is_list(params) {
-                return access_list(worker, id, request, params, buffer.cast(), count, put_of);
+                return access_list(worker, id, request, params, buffer.cast(), count, true);
             }
             let kind = match params.layout(buffer, count, true)? {
                 Layout::Contiguous(bytes) => {
                     request.lend_region(params);
                     RmaKind::Put(params.lend(bytes))
                 }
+                Layout::Device(buffer) => on_device(worker, *buffer, true)?,
                 Layout::Scattered(mut scattered) => RmaKind::Put(
                     scattered
                         .pack_whole(crate::sys::heap::Buf::new(scattered.len))?
@@ -301,7 +320,7 @@ pub(super) unsafe fn get(
 ) -> ucs_status_ptr_t {
     // SAFETY: the buffer is as the parameters say.
     unsafe {
-        match params.simple_length(count) {
+        match params.simple_length(buffer, count) {
             Some(len)
                 if access_at_once(
                     ep,
@@ -333,26 +352,21 @@ unsafe fn get_any(
     // SAFETY: the buffer is as the parameters say, and lasts until the request completes.
     unsafe {
         let plain = params
-            .plain_length(count)
+            .plain_length(buffer, count)
             .map(|len| RmaKind::Get(Dst::from_raw(buffer.cast(), len)));
         start(ep, remote, params, plain, |worker, id, request| {
             if is_list(params) {
-                return access_list(
-                    worker,
-                    id,
-                    request,
-                    params,
-                    buffer.cast(),
-                    count,
-                    RmaKind::Get,
-                );
+                return access_list(worker, id, request, params, buffer.cast(), count, false);
             }
-            let layout = params.layout(buffer, count, false)?;
-            if matches!(layout, Layout::Contiguous(_)) {
-                request.lend_region(params);
-            }
-            let into = contiguous(request, layout)?;
-            remote.access(worker, id, RmaKind::Get(into), request, params)
+            let kind = match params.layout(buffer, count, false)? {
+                Layout::Contiguous(bytes) => {
+                    request.lend_region(params);
+                    RmaKind::Get(bytes)
+                }
+                Layout::Scattered(scattered) => RmaKind::Get(unpacked_later(request, scattered)?),
+                Layout::Device(buffer) => on_device(worker, *buffer, false)?,
+            };
+            remote.access(worker, id, kind, request, params)
         })
     }
 }
@@ -392,12 +406,12 @@ pub unsafe extern "C" fn ucp_get_nbx(
 ///
 /// # Safety
 ///
-/// `operand`, and the reply buffer if there is one, must be words of the datatype's size. The reply
+/// `operand`, and `reply` if there is one, must be host words of the datatype's size. The reply
 /// buffer must last until the operation completes.
 #[inline(always)]
 unsafe fn atomic(
     opcode: u32,
-    operand: *const c_void,
+    (operand, reply): (*const c_void, Option<*mut c_void>),
     count: usize,
     params: Params,
 ) -> std::result::Result<(AtomicOp, usize, Option<Dst<'static>>), &'static str> {
@@ -413,7 +427,7 @@ unsafe fn atomic(
             word.cast::<u32>().read_unaligned().into()
         }
     };
-    let (value, reply) = (read(operand), params.reply_buffer());
+    let value = read(operand);
     let is = |op: ucp_atomic_op_t| opcode == op as u32;
     let op = match reply {
         _ if is(UCP_ATOMIC_OP_ADD) => AtomicOp::Add(value),
@@ -433,6 +447,72 @@ unsafe fn atomic(
         width,
         reply.map(|reply| unsafe { Dst::from_raw(reply.cast(), width) }),
     ))
+}
+
+fn refuse_atomic(opcode: u32, why: &str) -> crate::error::Error {
+    invalid(format_args!("atomic operation {opcode} {why}"))
+}
+
+/// Whether an atomic's operand or its reply buffer may be device memory.
+#[inline(always)]
+fn may_be_on_device((operand, reply): (*const c_void, Option<*mut c_void>)) -> bool {
+    gpu::may_hold(operand.cast()) || reply.is_some_and(|it| gpu::may_hold(it.cast()))
+}
+
+/// The operand and the reply buffer, each if it is device memory.
+///
+/// # Safety
+///
+/// They must be words of the datatype's size.
+unsafe fn device_words(
+    operand: *const c_void,
+    params: Params,
+) -> Result<[Option<DeviceBuffer>; 2]> {
+    let (hints, width) = (Hints::default(), params.element_size().unwrap_or(0).min(8));
+    // SAFETY: each is a word of that width.
+    let locate = |word: *mut c_void| hints.buffer(unsafe { Dst::from_raw(word.cast(), width) });
+    Ok([
+        locate(operand.cast_mut())?,
+        params.reply_buffer().map_or(Ok(None), locate)?,
+    ])
+}
+
+/// An atomic whose words on a device go through copies on the host.
+///
+/// # Safety
+///
+/// As for `atomic`, with the words that are not in `on_device`.
+#[cold]
+unsafe fn atomic_on_device(
+    request: RequestPtr,
+    opcode: u32,
+    mut words: (*const c_void, Option<*mut c_void>),
+    on_device: [Option<DeviceBuffer>; 2],
+    (count, params): (usize, Params),
+) -> Result<RmaKind> {
+    let [operand, reply] = on_device.map(|word| {
+        let read = |word: DeviceBuffer| {
+            let mut copy = [0; 8];
+            request
+                .worker()
+                .core()
+                .copy_from_device(Dst::from(&mut copy[..word.len()]), &word)?;
+            Result::Ok(Box::new((word, Cell::new(u64::from_ne_bytes(copy)))))
+        };
+        word.map(read).transpose()
+    });
+    let operand = operand?;
+    if let Some(copy) = &operand {
+        words.0 = copy.1.as_ptr().cast();
+    }
+    if let Some(copy) = reply? {
+        words.1 = Some(copy.1.as_ptr().cast());
+        request.set_extra(Extra::Reply(copy));
+    }
+    // SAFETY: both words are on the host now, and the request holds the copy of the second.
+    let parts = unsafe { atomic(opcode, words, count, params) };
+    let (op, width, reply) = parts.map_err(|why| refuse_atomic(opcode, why))?;
+    Ok(RmaKind::Atomic(op, width, reply))
 }
 
 /// Applies an atomic operation to an aligned word of a peer's memory, with the operand in `buffer`.
@@ -467,14 +547,20 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
         // SAFETY: the arguments are as documented.
         unsafe {
             let params = Params::new(param);
-            let (op, width, reply) = match atomic(opcode, buffer, count, params) {
-                Ok(parts) => parts,
-                Err(why) => {
-                    return ucs_status_t::from(invalid(format_args!(
-                        "atomic operation {opcode} {why}"
-                    )))
-                    .into_ptr();
+            let words = (buffer, params.reply_buffer());
+            match may_be_on_device(words).then(|| device_words(buffer, params)) {
+                None | Some(Ok([None, None])) => {}
+                Some(on_device) => {
+                    return start(ep, remote, params, None, |worker, id, request| {
+                        let kind =
+                            atomic_on_device(request, opcode, words, on_device?, (count, params))?;
+                        remote.access(worker, id, kind, request, params)
+                    });
                 }
+            }
+            let (op, width, reply) = match atomic(opcode, words, count, params) {
+                Ok(parts) => parts,
+                Err(why) => return ucs_status_t::from(refuse_atomic(opcode, why)).into_ptr(),
             };
             let kind = || RmaKind::Atomic(op, width, reply);
             start(ep, remote, params, Some(kind()), |worker, id, request| {
@@ -490,7 +576,9 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
             && params.datatype() == Some(8 << UCP_DATATYPE_SHIFT);
         if is_wide_sum
             && !params.wants_request()
-            && let Ok((op, width, reply)) = atomic(opcode, buffer, count, params)
+            && let words = (buffer, params.reply_buffer())
+            && !may_be_on_device(words)
+            && let Ok((op, width, reply)) = atomic(opcode, words, count, params)
             && access_at_once(ep, rkey, remote_addr, RmaKind::Atomic(op, width, reply))
         {
             return std::ptr::null_mut();

@@ -9,8 +9,9 @@ use super::pool::{Extra, Kind, RequestPtr, operate};
 use super::types::ucp_ep_h;
 use super::types::ucp_op_attr_t::{UCP_OP_ATTR_FLAG_FAST_CMPL, UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::proto::wire::MAX_AM_HEADER;
+use crate::sys::heap::{Buf, try_box};
 use crate::sys::span::{Dst, Src};
 use crate::worker::{Effort, EndpointId, Envelope, Message, Receive, Sink, Source};
 
@@ -33,7 +34,7 @@ pub(super) unsafe fn send_at_once(
 ) -> bool {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        if !params.is_bytes_without(UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
+        if !params.is_bytes_without(UCP_OP_ATTR_FLAG_NO_IMM_CMPL, buffer) {
             return false;
         }
         let Some((worker, id)) = unlocked_endpoint(ep) else {
@@ -89,7 +90,7 @@ pub(super) unsafe fn send<'a>(
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller's endpoint is ours, and its buffer is as its parameters say.
     unsafe {
-        if let Some(len) = params.simple_length(count) {
+        if let Some(len) = params.simple_length(buffer, count) {
             let data = Src::from_raw(buffer.cast(), len);
             let (worker, id) = enter_endpoint(ep);
             if worker.try_send(id, envelope(), data) {
@@ -115,6 +116,12 @@ fn prepare(
     let may_complete = !params.wants_request();
     let mut scattered = match layout {
         Layout::Scattered(scattered) => scattered,
+        Layout::Device(buffer) => {
+            return Ok(Some((
+                Source::Device(worker.core().outflow(*buffer)?),
+                None,
+            )));
+        }
         Layout::Contiguous(bytes) => {
             let is_sent = may_complete
                 && !goes_uncopied(worker, id, bytes.len(), params)
@@ -248,6 +255,7 @@ pub(super) unsafe fn receive_into(
             request.lend_region(params);
             Sink::Buffer(bytes)
         }
+        Layout::Device(buffer) => request.receive_on_device(buffer)?,
         Layout::Scattered(scattered) => match (scattered.parts(), scattered.len) {
             (Some(parts), capacity) => Sink::Scatter(parts, capacity),
             (None, capacity) => {
@@ -262,18 +270,13 @@ pub(super) unsafe fn receive_into(
     })
 }
 
-/// A contiguous place for what `request` receives: the buffer itself, or one that is then unpacked.
-pub(super) fn contiguous(request: RequestPtr, layout: Layout) -> Result<Dst<'static>> {
-    match layout {
-        Layout::Contiguous(bytes) => Ok(bytes),
-        Layout::Scattered(scattered) => {
-            let staged =
-                crate::sys::heap::Buf::new(scattered.len).ok_or(crate::error::Error::NoMemory)?;
-            // SAFETY: the request holds the buffer until it completes.
-            let bytes = unsafe { Dst::from_raw(staged.dst().as_ptr(), staged.len()) };
-            let staged = crate::sys::heap::try_box((scattered, staged));
-            request.set_extra(Extra::Staged(staged.ok_or(crate::error::Error::NoMemory)?));
-            Ok(bytes)
-        }
-    }
+/// A contiguous place for what `request` receives of a datatype, which is then unpacked.
+pub(super) fn unpacked_later(request: RequestPtr, scattered: Scattered) -> Result<Dst<'static>> {
+    let staged = Buf::new(scattered.len).ok_or(Error::NoMemory)?;
+    // SAFETY: the request holds the buffer until it completes.
+    let bytes = unsafe { Dst::from_raw(staged.dst().as_ptr(), staged.len()) };
+    request.set_extra(Extra::Staged(
+        try_box((scattered, staged)).ok_or(Error::NoMemory)?,
+    ));
+    Ok(bytes)
 }

@@ -2,15 +2,16 @@
 
 use std::ffi::{c_uint, c_void};
 
+use super::datatype::Layout;
 use super::handles::{enter, enter_endpoint};
 use super::params::Params;
 use super::pool::{Kind, operate};
-use super::send::{contiguous, send, send_at_once};
+use super::send::{send, send_at_once, unpacked_later};
 use super::types::*;
 use crate::abi::ucs::status::{ucs_status_ptr_t, ucs_status_t};
 use crate::error::Error;
 use crate::sys::span::Dst;
-use crate::worker::{Envelope, Started, StreamReceive};
+use crate::worker::{Envelope, Sink, Started, StreamReceive};
 
 /// Appends bytes to an endpoint's stream. Returns as `ucp_tag_send_nbx` does.
 ///
@@ -62,14 +63,19 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
     unsafe {
         let ((worker, id), params) = (enter_endpoint(ep), Params::new(param));
         operate(&worker, params, Kind::Counted, |request| {
-            let buffer = match params.plain_length(count) {
-                Some(len) => Dst::from_raw(buffer.cast(), len),
-                None => contiguous(request, params.layout(buffer, count, false)?)?,
+            let layout = match params.plain_length(buffer, count) {
+                Some(len) => Layout::Contiguous(Dst::from_raw(buffer.cast(), len)),
+                None => params.layout(buffer, count, false)?,
+            };
+            let sink = match layout {
+                Layout::Contiguous(bytes) => Sink::Buffer(bytes),
+                Layout::Scattered(scattered) => Sink::Buffer(unpacked_later(request, scattered)?),
+                Layout::Device(buffer) => request.receive_on_device(buffer)?,
             };
             let waits_for_all =
                 params.has_flag(ucp_stream_recv_flags_t::UCP_STREAM_RECV_FLAG_WAITALL as u32);
             let unit = if waits_for_all {
-                buffer.len()
+                sink.capacity()
             } else {
                 params.element_size().unwrap_or(1)
             }
@@ -82,7 +88,7 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
                 id,
                 StreamReceive {
                     token: request.token(),
-                    buffer,
+                    sink,
                     unit,
                 },
             );

@@ -71,14 +71,30 @@ unsafe extern "C" fn ucs_free(memory: *mut c_void) {
     unsafe { libc::free(memory) }
 }
 
-/// Loads nothing: the transports are built in, and UCX's modules need UCX's internals.
+/// Loads the module with which upstream's `ucx_perftest` allocates GPU memory, from that program's own
+/// install. The transports are built in, and UCX's other modules need UCX's internals.
 #[unsafe(no_mangle)]
-extern "C" fn ucs_load_modules(
-    _framework: *const c_char,
+unsafe extern "C" fn ucs_load_modules(
+    framework: *const c_char,
     _modules: *const c_char,
     _once: *mut c_void,
     _flags: c_uint,
 ) {
+    use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+    // SAFETY: the name is a C string.
+    let is_perftest =
+        unsafe { crate::abi::stream::text(framework) }.is_some_and(|it| it == "ucx_perftest");
+    if is_perftest
+        && crate::gpu::driver().is_ok()
+        && let Ok(program) = std::env::current_exe()
+    {
+        let path = program.with_file_name("../lib/ucx/libucx_perftest_cuda.so.0");
+        // SAFETY: the module's constructor fills a table of the program's, which has asked for that.
+        match unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) } {
+            Ok(module) => _ = module.into_raw(),
+            Err(error) => log::debug!("ucx_perftest has no CUDA module: {error}"),
+        }
+    }
 }
 
 /// Copies up to `limit` bytes between `buffer` and the vector, from `offset` bytes into it.

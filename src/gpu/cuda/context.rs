@@ -125,13 +125,10 @@ impl Cuda {
             CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
             CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
         ];
-        let ordering = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
         let info = DeviceInfo {
             uuid,
             pci: pci.map(|which| attribute(which) as u32),
-            rdma: attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0,
             dma_buf: attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
-            orders_rdma_writes: ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER,
         };
         Ok(Context {
             device,

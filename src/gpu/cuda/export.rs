@@ -48,6 +48,24 @@ fn mappings(cuda: &Cuda, start: u64, len: u64) -> Result<Vec<Mapping>, Fault> {
     Ok(found)
 }
 
+pub fn allocation(cuda: &Cuda, span: DeviceSpan) -> Result<DeviceSpan, Fault> {
+    let _entered = cuda.context(span.device())?.enter(cuda)?;
+    match mappings(cuda, span.address(), span.len() as u64)?[..] {
+        [Mapping { id, .. }, ..] if id != span.allocation() => Err(Fault::Stale),
+        [Mapping { start, len, id, .. }] => {
+            // SAFETY: it is allocated for as long as the span is.
+            Ok(
+                unsafe {
+                    DeviceSpan::from_raw(span.device(), span.kind(), id, start, len as usize)
+                },
+            )
+        }
+        _ => Err(Fault::Unsupported(
+            "a buffer that spans several mappings needs a memory handle",
+        )),
+    }
+}
+
 /// Changes if any mapping is replaced, since the driver never repeats an `id`.
 fn identity(mappings: &[Mapping]) -> u64 {
     let mut hasher = DefaultHasher::new();

@@ -20,7 +20,7 @@ use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 
 use super::{Device, DeviceInfo, DeviceSpan, DmaBuf, Driver, Fault, Handle, Kind};
-use super::{Memory, Pinned, Queue, Vendor};
+use super::{Memory, Mover, Pinned, Queue, Vendor};
 use crate::sys::cuda::*;
 use crate::sys::mapping::Mapping;
 
@@ -75,6 +75,20 @@ impl Cuda {
     }
 }
 
+impl Mover for Cuda {
+    fn is_alive(&self, device: Device) -> bool {
+        (self.context(device)).is_ok_and(|context| context.check(self).is_ok())
+    }
+
+    fn queue(&'static self, device: Device) -> Result<Box<dyn Queue>, Fault> {
+        Ok(Box::new(stream::Stream::new(self, self.context(device)?)?))
+    }
+
+    fn pin(&'static self, device: Device, pages: Mapping) -> Result<Box<dyn Pinned>, Fault> {
+        memory::pin(self, self.context(device)?, pages)
+    }
+}
+
 impl Driver for Cuda {
     fn vendor(&self) -> Vendor {
         Vendor::Cuda
@@ -89,16 +103,8 @@ impl Driver for Cuda {
         Ok(self.context(device)?.info)
     }
 
-    fn is_alive(&self, device: Device) -> bool {
-        (self.context(device)).is_ok_and(|context| context.check(self).is_ok())
-    }
-
-    fn queue(&'static self, device: Device) -> Result<Box<dyn Queue>, Fault> {
-        Ok(Box::new(stream::Stream::new(self, self.context(device)?)?))
-    }
-
-    fn pin(&'static self, device: Device, pages: Mapping) -> Result<Box<dyn Pinned>, Fault> {
-        memory::pin(self, self.context(device)?, pages)
+    fn allocation(&self, span: DeviceSpan) -> Result<DeviceSpan, Fault> {
+        export::allocation(self, span)
     }
 
     fn allocate(&'static self, kind: Kind, len: usize) -> Result<Box<dyn Memory>, Fault> {
@@ -128,10 +134,6 @@ impl Driver for Cuda {
 
     fn dma_buf(&self, span: DeviceSpan) -> Result<DmaBuf, Fault> {
         rdma::dma_buf(self, span)
-    }
-
-    fn flush_rdma_writes(&self, device: Device) -> Result<(), Fault> {
-        rdma::flush_writes(self, self.context(device)?)
     }
 }
 

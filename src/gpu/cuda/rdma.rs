@@ -3,7 +3,6 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::Cuda;
-use super::context::Context;
 use crate::gpu::{DeviceSpan, DmaBuf, Fault, Kind};
 use crate::sys::cuda::*;
 
@@ -29,15 +28,4 @@ pub fn dma_buf(cuda: &Cuda, span: DeviceSpan) -> Result<DmaBuf, Fault> {
     };
     let file = super::close_on_exec(file)?;
     Ok(DmaBuf { file, offset })
-}
-
-pub fn flush_writes(cuda: &Cuda, context: &Context) -> Result<(), Fault> {
-    if context.info.orders_rdma_writes {
-        return Ok(());
-    }
-    let _entered = context.enter(cuda)?;
-    let target = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
-    let scope = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER;
-    // SAFETY: the context is current.
-    unsafe { call!(cuda, cuFlushGPUDirectRDMAWrites(target, scope)) }
 }

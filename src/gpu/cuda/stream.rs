@@ -134,6 +134,27 @@ impl Queue for Stream {
         })
     }
 
+    fn wait(&mut self) {
+        if !self
+            .batches
+            .iter()
+            .any(|it| matches!(it, Batch::Running(..)))
+        {
+            return;
+        }
+        let synchronize = |_entered| {
+            // SAFETY: the stream lives as long as its context.
+            unsafe { call!(self.cuda, cuStreamSynchronize(self.handle)) }
+        };
+        let ended = self.context.enter(self.cuda).and_then(synchronize);
+        for batch in &mut self.batches {
+            if let Batch::Running(event, started) = batch {
+                self.spare_events.push(*event);
+                *batch = Batch::Ended(started.clone().and(ended.clone()));
+            }
+        }
+    }
+
     fn wake(&mut self, waker: &Waker) -> bool {
         if let Some(alarm) = &self.alarm
             && alarm.waker.will_wake(waker)

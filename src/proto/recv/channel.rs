@@ -2,12 +2,19 @@
 //! is checked against its key, the region's bounds and rights, and for an atomic, alignment.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use crate::endpoint::{EndpointId, Pairing, PeerId};
+use super::landing::writer_of;
+use super::{Effects, Place};
+use crate::endpoint::{EndpointId, Pairing, PeerId, RecvId};
 use crate::error::{Error, Result};
-use crate::memory::{Payload, Regions, View};
+use crate::gpu::DeviceSpan;
+use crate::memory::device::{DeviceBuffer, Landing, Outflow, SharedStager};
+use crate::memory::{Payload, Region, Regions, View};
 use crate::proto::outgoing::Outgoing;
 use crate::proto::wire::{self, Kind};
+use crate::sys::cpu::AtomicOp;
+use crate::sys::heap::Buf;
 use crate::sys::span::Dst;
 use crate::transport::Outcome;
 use crate::transport::devices::Rights;
@@ -22,31 +29,86 @@ pub struct RecvChannel {
     /// The way back for active messages: the same, until the program closes that.
     pub reply: EndpointId,
     /// What it owes, in the order asked: the data of a get, and then the frame that ends it.
-    replies: VecDeque<(Payload, Outcome)>,
+    replies: VecDeque<(Owed, Outcome)>,
     /// The first failure of a put or an atomic since the last flush.
     fault: Result,
     last_errand: Outcome,
 }
 
+/// The data that a reply has yet to send.
+enum Owed {
+    Host(Payload),
+    Device(Box<Outflow>),
+}
+
 /// A put whose data is coming in.
-pub struct Put(View);
+pub enum Put {
+    Host(View),
+    Device(Box<(DeviceSpan, Arc<Region>, RecvId)>),
+}
 
 impl Put {
-    /// Checks a put's header. `None` means that its data is to be dropped.
-    pub fn begin(header: &Header, regions: &Regions) -> Option<Self> {
-        let [address, key, ..] = header.words;
-        let view = regions.resolve(key, address, header.length as usize, Rights::WRITE);
-        view.ok_or_else(|| refuse(header, "put")).ok().map(Self)
+    /// Checks a put's header. `None` means that its data is to be dropped. Only one that comes on a
+    /// `channel` may go to device memory.
+    #[inline]
+    pub fn begin(header: &Header, regions: &Regions, channel: Option<RecvId>) -> Option<Self> {
+        let ([address, key, ..], len) = (header.words, header.length as usize);
+        let on_device = || {
+            let (span, region) = regions.resolve_on_device(key, address, len, Rights::WRITE)?;
+            Some(Self::Device(Box::new((span, region, channel?))))
+        };
+        let view = regions.resolve(key, address, len, Rights::WRITE);
+        let put = view.map(Self::Host).or_else(on_device);
+        put.ok_or_else(|| refuse(header, "put")).ok()
     }
 
     pub fn is_mapped(&self) -> bool {
-        self.0.bytes().is_some()
+        match self {
+            Self::Host(view) => view.bytes().is_some(),
+            Self::Device(target) => target.1.is_mapped(),
+        }
     }
 
-    /// Where its bytes from `offset` go. It is empty once the region is unmapped.
-    pub fn window(&self, offset: usize) -> Dst<'_> {
-        self.0.bytes().unwrap_or(Dst::EMPTY).skip(offset)
+    /// Where its bytes from `offset` go. They are dropped once the region is unmapped.
+    #[inline]
+    pub fn window(&self, offset: usize) -> Place<'_> {
+        match self {
+            Self::Host(view) => Place::Host(view.bytes().unwrap_or(Dst::EMPTY).skip(offset)),
+            Self::Device(target) => Place::Device(Landing {
+                span: target.0.skip(offset),
+                region: Some(target.1.clone()),
+                writer: writer_of(target.2),
+            }),
+        }
     }
+}
+
+/// The device memory that a request names, if it may touch it in this way.
+#[cold]
+fn on_device<'a>(
+    header: &Header,
+    len: usize,
+    needs: Rights,
+    regions: &Regions,
+    effects: &'a Effects,
+) -> Option<(DeviceBuffer, &'a SharedStager)> {
+    let (span, region) = regions.resolve_on_device(header.words[1], header.words[0], len, needs)?;
+    Some((
+        DeviceBuffer::new(span, Some(region)),
+        effects.landings.stager.as_ref()?,
+    ))
+}
+
+/// Does an atomic on device memory by copying the word out and back. That excludes only the other
+/// operations that this worker serves.
+fn apply_on_device(op: AtomicOp, word: &DeviceBuffer, stager: &SharedStager) -> Option<u64> {
+    let span = word
+        .as_span()
+        .filter(|it| it.address().is_multiple_of(it.len() as u64))?;
+    let (copy, stager) = (Buf::new(span.len())?, &mut *stager.borrow_mut());
+    stager.read_into(copy.dst(), &[span]).ok()?;
+    let old = op.apply(copy.dst())?;
+    stager.write_now(word, copy.src()).ok().map(|()| old)
 }
 
 pub(super) fn refuse(header: &Header, what: &str) -> Error {
@@ -69,13 +131,18 @@ impl RecvChannel {
         }
     }
 
-    fn note_fault(&mut self, error: Error) {
+    pub fn note_fault(&mut self, error: Error) {
         self.fault = self.fault.and(Err(error));
     }
 
     /// As `Put::begin`. The next flush reports a refusal.
-    pub fn begin_put(&mut self, header: &Header, regions: &Regions) -> Option<Put> {
-        let put = Put::begin(header, regions);
+    pub fn begin_put(
+        &mut self,
+        header: &Header,
+        regions: &Regions,
+        id: Option<RecvId>,
+    ) -> Option<Put> {
+        let put = Put::begin(header, regions, id);
         if put.is_none() {
             self.note_fault(Error::InvalidAddr);
         }
@@ -124,32 +191,47 @@ impl RecvChannel {
     }
 
     /// Takes a `Get`, an `Atomic`, an `Inquiry` or a `Flush`.
-    pub fn handle_request(&mut self, kind: Kind, header: &Header, regions: &Regions) -> Result {
+    pub fn handle_request(
+        &mut self,
+        kind: Kind,
+        header: &Header,
+        regions: &Regions,
+        effects: &Effects,
+    ) -> Result {
+        const NOTHING: Owed = Owed::Host(Payload::EMPTY);
         let [address, key, len, _] = header.words;
         let reply = match kind {
             Kind::Get => {
-                let data = regions
-                    .resolve(key, address, len as usize, Rights::READ)
-                    .map(Payload::of_view);
-                match data.filter(|data| !data.is_empty()) {
+                let view = regions.resolve(key, address, len as usize, Rights::READ);
+                let data = view.map(Payload::of_view).filter(|data| !data.is_empty());
+                let outflow = || {
+                    let (buffer, stager) =
+                        on_device(header, len as usize, Rights::READ, regions, effects)?;
+                    Some(Owed::Device(Outflow::new(stager.clone(), buffer)))
+                };
+                match data.map(Owed::Host).or_else(outflow) {
                     Some(data) => (data, Ok(0)),
-                    None => (Payload::EMPTY, Err(refuse(header, "get"))),
+                    None => (NOTHING, Err(refuse(header, "get"))),
                 }
             }
             Kind::Atomic => {
                 let atomic = wire::Atomic::parse(header).ok_or(Error::Io)?;
                 let view = regions.resolve(key, address, atomic.width, Rights::ALL);
-                let old = view.and_then(|view| view.atomic(atomic.op));
+                let old = view.and_then(|view| view.atomic(atomic.op)).or_else(|| {
+                    let (word, stager) =
+                        on_device(header, atomic.width, Rights::ALL, regions, effects)?;
+                    apply_on_device(atomic.op, &word, stager)
+                });
                 let outcome = old.ok_or_else(|| refuse(header, "atomic"));
                 if !atomic.fetches {
                     self.fault = self.fault.and(outcome.map(drop));
                     return Ok(());
                 }
-                (Payload::EMPTY, outcome)
+                (NOTHING, outcome)
             }
-            Kind::Inquiry => (Payload::EMPTY, self.last_errand),
+            Kind::Inquiry => (NOTHING, self.last_errand),
             _ => (
-                Payload::EMPTY,
+                NOTHING,
                 std::mem::replace(&mut self.fault, Ok(())).map(|()| 0),
             ),
         };
@@ -167,13 +249,51 @@ impl RecvChannel {
     /// The next frame of its replies, with at most `piece_len` bytes of data.
     pub fn poll_reply(&mut self, piece_len: usize) -> Option<Outgoing> {
         let header = Header::new(Kind::Reply, []).with_channel(self.number);
-        let (data, _) = self.replies.front_mut()?;
-        if !data.is_empty() {
-            return Some(Outgoing::new(header, data.split_to(piece_len), None));
+        let data = match &mut self.replies.front_mut()?.0 {
+            Owed::Host(data) => Some(data)
+                .filter(|it| !it.is_empty())
+                .map(|it| it.split_to(piece_len)),
+            Owed::Device(_) => self.read_device(piece_len),
+        };
+        if let Some(data) = data {
+            return Some(Outgoing::new(header, data, None));
         }
-        let (rest, outcome) = self.replies.pop_front()?;
+        let (rest, outcome) = match self.replies.pop_front()? {
+            (Owed::Host(rest), outcome) => (rest, outcome),
+            (Owed::Device(_), outcome) => (Payload::EMPTY, outcome),
+        };
         let words = [outcome.unwrap_or(0), 0, 0, 0];
         let header = Header { words, ..header }.with_status(outcome.map(drop));
         Some(Outgoing::new(header, rest, None))
+    }
+
+    /// The next data of the first reply, which is from a device. The short ones behind it share its copy.
+    #[cold]
+    fn read_device(&mut self, piece_len: usize) -> Option<Payload> {
+        fn if_readable(owed: &mut Owed) -> Option<&mut Outflow> {
+            let Owed::Device(outflow) = owed else {
+                return None;
+            };
+            outflow
+                .buffer()
+                .region
+                .as_ref()?
+                .is_mapped()
+                .then_some(outflow)
+        }
+        Outflow::gather(
+            self.replies
+                .iter_mut()
+                .map_while(|it| if_readable(&mut it.0)),
+        );
+        let (owed, outcome) = self.replies.front_mut()?;
+        if matches!(owed, Owed::Device(outflow) if outflow.is_empty()) {
+            return None;
+        }
+        let front = if_readable(owed).map_or(Err(Error::InvalidAddr), Outflow::front);
+        front
+            .map(|it| it.split_to(piece_len))
+            .inspect_err(|&error| *outcome = Err(error))
+            .ok()
     }
 }

@@ -4,6 +4,7 @@
 //! the format, and `Error::NoMemory` that this frame cannot be kept.
 
 mod channel;
+mod landing;
 mod stream;
 pub mod stripes;
 mod tag;
@@ -12,9 +13,10 @@ mod transfer;
 use slotmap::SlotMap;
 
 pub use self::channel::{Put, RecvChannel};
+pub use self::landing::{Landings, Place};
 pub use self::stream::{StreamReceive, Streams};
 pub use self::tag::{MessageId, Probed, Tags};
-pub use self::transfer::{Announced, Receive, Sink, TransferId, Transfers};
+pub use self::transfer::{Announced, Exposures, Receive, Sink, TransferId, Transfers};
 use super::Events;
 use super::credit::Backlog;
 use crate::endpoint::{PeerId, RecvId};
@@ -29,6 +31,7 @@ pub struct Effects {
     pub events: Events,
     pub pool: Pool,
     pub backlog: Backlog,
+    pub landings: Landings,
     /// Work that needs a lane.
     pub actions: Vec<Action>,
 }
@@ -54,6 +57,7 @@ impl Effects {
             events: Events::default(),
             pool: Pool::default(),
             backlog,
+            landings: Landings::default(),
             actions: Vec::new(),
         }
     }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use slotmap::SecondaryMap;
 
-use super::Effects;
+use super::{Effects, Place, Sink};
 use crate::endpoint::{EndpointId, PeerId};
 use crate::error::{Error, Result};
 use crate::proto::{Completion, Event, Events, Started, Ticket, Token};
 use crate::sys::heap::Buf;
-use crate::sys::span::{Dst, Src};
+use crate::sys::span::Src;
 
 /// The most in one piece of bytes that no receive was waiting for.
 const PIECE: usize = 64 << 10;
@@ -17,7 +17,8 @@ const PIECE: usize = 64 << 10;
 #[derive(Clone, Copy, Debug)]
 pub struct StreamReceive {
     pub token: Token,
-    pub buffer: Dst<'static>,
+    /// A buffer, or one on a device.
+    pub sink: Sink,
     /// It completes with any multiple of this many bytes, but none.
     pub unit: usize,
 }
@@ -75,19 +76,23 @@ impl Streams {
             .or_default();
     }
 
-    /// Where an endpoint's next bytes go, of which `coming` are known of. It is empty to drop them.
+    /// Where an endpoint's next bytes go, of which `coming` are known of.
     pub fn window(
         &mut self,
         id: EndpointId,
         peer: PeerId,
         coming: usize,
         effects: &mut Effects,
-    ) -> Result<Dst<'_>> {
+    ) -> Result<Place<'_>> {
         let Some(inbox) = self.inboxes.get_mut(id) else {
-            return Ok(Dst::EMPTY);
+            return Ok(Place::NOWHERE);
         };
         if let Some((receive, filled)) = inbox.waiting.front() {
-            return Ok(receive.buffer.skip(*filled));
+            return Ok(match receive.sink {
+                Sink::Buffer(buffer) => Place::Host(buffer.skip(*filled)),
+                Sink::Device(buffer) => Place::on_device(buffer, *filled, receive.token),
+                _ => Place::NOWHERE,
+            });
         }
         let has_room = |it: &Piece| it.filled < it.bytes.len() && it.peer == peer;
         if !inbox.pieces.back().is_some_and(has_room) {
@@ -102,7 +107,7 @@ impl Streams {
             });
         }
         let piece = inbox.pieces.back().expect("there is one with room");
-        Ok(piece.bytes.dst().skip(piece.filled))
+        Ok(Place::Host(piece.bytes.dst().skip(piece.filled)))
     }
 
     /// `count` bytes are in the window. `ends` says that they were the last of their frame.
@@ -112,7 +117,7 @@ impl Streams {
         };
         if let Some((receive, filled)) = inbox.waiting.front_mut() {
             *filled += count;
-            if *filled == receive.buffer.len() || ends && *filled % receive.unit == 0 {
+            if *filled == receive.sink.capacity() || ends && *filled % receive.unit == 0 {
                 effects.events.push(done(*receive, Ok(()), *filled));
                 inbox.waiting.pop_front();
             }
@@ -128,15 +133,22 @@ impl Streams {
     #[inline]
     pub fn fill_oldest(&mut self, id: EndpointId, data: Src<'_>) -> Option<Token> {
         let waiting = &mut self.inboxes.get_mut(id)?.waiting;
-        let &(receive, 0) = waiting.front()? else {
+        let &(
+            receive @ StreamReceive {
+                sink: Sink::Buffer(buffer),
+                ..
+            },
+            0,
+        ) = waiting.front()?
+        else {
             return None;
         };
-        let (len, capacity) = (data.len(), receive.buffer.len());
+        let (len, capacity) = (data.len(), buffer.len());
         let fits =
             len == capacity || (1..capacity).contains(&len) && len.is_multiple_of(receive.unit);
         fits.then(|| {
             waiting.pop_front();
-            receive.buffer.copy_from(data);
+            buffer.copy_from(data);
             receive.token
         })
     }
@@ -188,24 +200,34 @@ impl Streams {
     ) -> Started {
         self.open(id);
         let inbox = &mut self.inboxes[id];
-        let available = inbox.unread.min(receive.buffer.len());
-        let is_enough = available >= receive.unit || receive.buffer.is_empty();
+        let available = inbox.unread.min(receive.sink.capacity());
+        let is_enough = available >= receive.unit || receive.sink.capacity() == 0;
         let wanted = match (is_enough, failure) {
             (true, _) => available - available % receive.unit.max(1),
             (false, None) => available,
             (false, Some(error)) => return Started::Done(completion(Err(error), 0)),
         };
-        let mut rest = receive.buffer.take(wanted);
-        while let Some(piece) = inbox.pieces.front_mut().filter(|_| !rest.is_empty()) {
-            let copied = rest.copy_from(piece.bytes.src().take(piece.filled).skip(piece.read));
-            piece.consume(copied, effects);
-            rest = rest.skip(copied);
+        let mut copied = 0;
+        while let Some(piece) = inbox.pieces.front_mut().filter(|_| copied < wanted) {
+            let unread = piece.bytes.src().take(piece.filled).skip(piece.read);
+            let part = unread.take(wanted - copied);
+            match receive.sink {
+                Sink::Buffer(buffer) => _ = buffer.skip(copied).copy_from(part),
+                Sink::Device(buffer) => effects.landings.write(buffer, copied, part, receive.token),
+                _ => {}
+            }
+            let count = part.len();
+            piece.consume(count, effects);
+            copied += count;
             if let Some(piece) = inbox.pieces.pop_front_if(|it| it.read == it.filled) {
                 effects.pool.put(piece.bytes);
             }
         }
         inbox.unread -= wanted;
-        if is_enough {
+        if is_enough && receive.sink.is_filled_later() {
+            effects.events.push(done(receive, Ok(()), wanted));
+            return Started::Pending(Ticket::Committed);
+        } else if is_enough {
             return Started::Done(completion(Ok(()), wanted));
         }
         inbox.waiting.push_back((receive, wanted));

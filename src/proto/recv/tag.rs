@@ -76,7 +76,7 @@ impl Content {
                     effects.answer(channel, Header::new(Kind::Ats, [offer]));
                 }
                 let completion = receive.deliver(tag, data, effects);
-                if !matches!(receive.sink, Sink::Pieces(_)) {
+                if !receive.sink.is_filled_later() {
                     return Some(completion);
                 }
                 effects.events.push(Event::Done(receive.token, completion));

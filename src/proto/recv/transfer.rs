@@ -8,9 +8,10 @@ use std::collections::btree_map::Entry;
 
 use slotmap::{Key, SlotMap};
 
-use super::{Action, Effects, Via};
+use super::{Action, Effects, Place, Via};
 use crate::endpoint::{EndpointId, RecvId};
 use crate::error::{Error, Result};
+use crate::memory::device::DeviceBuffer;
 use crate::proto::wire::{self, AmWord, Kind};
 use crate::proto::{ActiveMessage, Completion, Event, Piece, Token};
 use crate::sys::heap::Buf;
@@ -32,6 +33,7 @@ pub enum Sink {
     Scatter(&'static [Dst<'static>], usize),
     /// Up to this many bytes, in order, through `Event::Unpack`.
     Pieces(usize),
+    Device(&'static DeviceBuffer),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,22 +48,13 @@ impl Sink {
         match self {
             Self::Buffer(buffer) => buffer.len(),
             Self::Scatter(_, capacity) | Self::Pieces(capacity) => capacity,
+            Self::Device(buffer) => buffer.len(),
         }
     }
 
-    /// Copies as much of a message's start as fits. False for a sink that only takes events.
-    #[inline(always)]
-    pub fn fill(self, data: Src<'_>) -> bool {
-        match self {
-            Self::Buffer(buffer) => _ = buffer.copy_from(data),
-            Self::Scatter(parts, _) => {
-                _ = parts
-                    .iter()
-                    .fold(data, |rest, part| rest.skip(part.copy_from(rest)))
-            }
-            Self::Pieces(_) => return false,
-        }
-        true
+    /// Whether its completion must be an event, and so come after its data is in place.
+    pub(super) fn is_filled_later(self) -> bool {
+        matches!(self, Self::Pieces(_) | Self::Device(_))
     }
 
     #[inline]
@@ -76,11 +69,27 @@ impl Sink {
 }
 
 impl Receive {
+    /// Copies as much of a message's start as fits. False for a sink that only takes events.
+    #[inline(always)]
+    pub fn fill(self, data: Src<'_>, effects: &mut Effects) -> bool {
+        match self.sink {
+            Sink::Buffer(buffer) => _ = buffer.copy_from(data),
+            Sink::Scatter(parts, _) => {
+                _ = parts
+                    .iter()
+                    .fold(data, |rest, part| rest.skip(part.copy_from(rest)))
+            }
+            Sink::Pieces(_) => return false,
+            Sink::Device(buffer) => effects.landings.write(buffer, 0, data, self.token),
+        }
+        true
+    }
+
     /// Gives it a whole message. Its completion must follow any event that this queues.
     #[inline]
     pub(super) fn deliver(self, tag: u64, mut data: Buf, effects: &mut Effects) -> Completion {
         let completion = self.sink.completion(tag, data.len());
-        if self.sink.fill(data.src()) {
+        if self.fill(data.src(), effects) {
             effects.pool.put(data);
         } else {
             data.truncate(self.sink.capacity());
@@ -102,7 +111,15 @@ pub struct Announced {
     pub offer: u64,
     pub tag: u64,
     pub length: usize,
-    pub exposures: Option<Buf>,
+    pub exposures: Option<Exposures>,
+}
+
+/// How a sender lets a message be pulled.
+pub enum Exposures {
+    /// Through its connections.
+    Host(Buf),
+    /// By mapping its device memory.
+    Device(Buf),
 }
 
 /// Who takes a message.
@@ -116,7 +133,7 @@ enum Taker {
 enum Pull {
     None,
     /// The sender lets it be pulled in this way.
-    Exposed(Buf),
+    Exposed(Exposures),
     /// So many pulls are under way, and whether all that have ended succeeded.
     Running(usize, bool),
 }
@@ -149,7 +166,9 @@ impl Transfer {
 
     /// Whether its pieces go straight to one buffer of the program's.
     fn is_direct(&self) -> bool {
-        self.staged.is_none() && !self.is_pulling() && matches!(self.sink(), Some(Sink::Buffer(_)))
+        self.staged.is_none()
+            && !self.is_pulling()
+            && matches!(self.sink(), Some(Sink::Buffer(_) | Sink::Device(_)))
     }
 
     fn sink(&self) -> Option<Sink> {
@@ -174,7 +193,7 @@ impl Transfer {
     }
 
     fn emit_rtr(&self, effects: &mut Effects) {
-        let in_order = !matches!(self.sink(), Some(Sink::Buffer(_))) || self.staged.is_some();
+        let in_order = !self.is_direct();
         let header = Header::new(Kind::Rtr, [self.offer]);
         let flags = wire::IN_ORDER * u8::from(in_order);
         effects.answer(self.via.channel, header.with_flags(flags));
@@ -294,12 +313,12 @@ impl Transfers {
             return self.complete_if_over(id, effects);
         }
         let arrived = transfer.arrived;
-        let is_copied = |staged: &mut Buf| receive.sink.fill(staged.src().take(arrived));
+        let is_copied = |staged: &mut Buf| receive.fill(staged.src().take(arrived), effects);
         if let Some(staged) = transfer.staged.take_if(is_copied) {
             effects.pool.put(staged);
         }
         match (&transfer.pull, receive.sink) {
-            (Pull::Exposed(_), Sink::Buffer(_)) if arrived == 0 => {
+            (Pull::Exposed(_), Sink::Buffer(_) | Sink::Device(_)) if arrived == 0 => {
                 effects.actions.push(Action::Pull(id))
             }
             // A sender that is pushing the data then needs no more credit for it.
@@ -308,17 +327,13 @@ impl Transfers {
         }
     }
 
-    /// Where a message is pulled from and to, and the sender's exposures. Call `handle_pull` once
+    /// Where a message is pulled from and to, its length, and the sender's exposures. Call `handle_pull` once
     /// when its pulls have been started, and once for each that `note_pull` has counted.
-    pub fn begin_pull(&mut self, id: TransferId) -> Option<(Via, Dst<'static>, Buf)> {
+    pub fn begin_pull(&mut self, id: TransferId) -> Option<(Via, Sink, usize, Exposures)> {
         let transfer = self.all.get_mut(id)?;
-        let (Some(Sink::Buffer(buffer)), 0) = (transfer.sink(), transfer.arrived) else {
-            return None;
-        };
+        let sink = transfer.sink().filter(|_| transfer.arrived == 0)?;
         match std::mem::replace(&mut transfer.pull, Pull::Running(1, true)) {
-            Pull::Exposed(exposures) => {
-                Some((transfer.via, buffer.take(transfer.length), exposures))
-            }
+            Pull::Exposed(exposures) => Some((transfer.via, sink, transfer.length, exposures)),
             pull => {
                 transfer.pull = pull;
                 None
@@ -407,7 +422,7 @@ impl Transfers {
         }
     }
 
-    /// Where the bytes from `offset` go. It is empty if they are to be dropped. A piece ends with its
+    /// Where the bytes from `offset` go. A piece ends with its
     /// frame, `coming` bytes on, since a packer may cut only between elements and its unpacker
     /// expects the same.
     pub fn window(
@@ -416,12 +431,22 @@ impl Transfers {
         offset: usize,
         coming: usize,
         effects: &mut Effects,
-    ) -> Result<Dst<'_>> {
+    ) -> Result<Place<'_>> {
         let Some(transfer) = self.all.get_mut(id).filter(|it| it.failure.is_none()) else {
-            return Ok(Dst::EMPTY);
+            return Ok(Place::NOWHERE);
         };
+        if let (
+            None,
+            &Taker::Receive(Receive {
+                token,
+                sink: Sink::Device(buffer),
+            }),
+        ) = (&transfer.staged, &transfer.taker)
+        {
+            return Ok(Place::on_device(buffer, offset, token));
+        }
         let sink = transfer.sink();
-        Ok(match (&transfer.staged, sink) {
+        Ok(Place::Host(match (&transfer.staged, sink) {
             (Some(staged), _) => staged.dst().skip(offset),
             (None, Some(Sink::Buffer(buffer))) => buffer.skip(offset),
             (None, Some(Sink::Scatter(parts, _))) => {
@@ -443,7 +468,7 @@ impl Transfers {
                 piece.dst().skip(*filled)
             }
             _ => Dst::EMPTY,
-        })
+        }))
     }
 
     /// `count` bytes have gone to the last window, or were dropped or unpacked.

@@ -12,8 +12,10 @@ use arrayvec::ArrayVec;
 use super::path::{Emitter, Path, Progress, Wait, Way};
 use super::stripes::Stripes;
 use crate::error::{Error, Result};
+use crate::memory::device::{DeviceBuffer, Outflow};
 use crate::memory::{Payload, RemoteKey};
 use crate::proto::outgoing::Part;
+use crate::proto::recv::Place;
 use crate::proto::wire::{self, Kind};
 use crate::proto::{Events, Token, Waiter};
 use crate::stats;
@@ -38,6 +40,9 @@ pub enum RmaKind {
     Get(Dst<'static>),
     /// The word's width, and where its old value goes.
     Atomic(AtomicOp, usize, Option<Dst<'static>>),
+    /// A put from device memory, and a get into it.
+    PutFrom(Box<Outflow>),
+    GetInto(Box<DeviceBuffer>),
 }
 
 pub struct Rma {
@@ -58,6 +63,8 @@ impl RmaKind {
             Self::Put(data) => data.len(),
             Self::Get(into) => into.len(),
             Self::Atomic(_, width, _) => *width,
+            Self::PutFrom(outflow) => outflow.len(),
+            Self::GetInto(buffer) => buffer.len(),
         }
     }
 
@@ -68,8 +75,8 @@ impl RmaKind {
     #[inline(always)]
     pub fn needs(&self) -> Rights {
         match self {
-            Self::Put(_) => Rights::WRITE,
-            Self::Get(_) => Rights::READ,
+            Self::Put(_) | Self::PutFrom(_) => Rights::WRITE,
+            Self::Get(_) | Self::GetInto(_) => Rights::READ,
             Self::Atomic(..) => Rights::ALL,
         }
     }
@@ -77,16 +84,27 @@ impl RmaKind {
     #[inline(always)]
     pub fn counts_as(&self) -> stats::Protocol {
         match self {
-            Self::Put(_) => stats::Protocol::Put,
-            Self::Get(_) => stats::Protocol::Get,
+            Self::Put(_) | Self::PutFrom(_) => stats::Protocol::Put,
+            Self::Get(_) | Self::GetInto(_) => stats::Protocol::Get,
             Self::Atomic(..) => stats::Protocol::Atomic,
+        }
+    }
+
+    /// Our side of it, if that is device memory.
+    #[inline(always)]
+    pub fn device_buffer(&self) -> Option<&DeviceBuffer> {
+        match self {
+            Self::PutFrom(outflow) => Some(outflow.buffer()),
+            Self::GetInto(buffer) => Some(buffer),
+            _ => None,
         }
     }
 
     /// The target in our own address space, if this operation may be done there.
     #[inline(always)]
     pub fn view<'a>(&self, key: &'a RemoteKey, address: u64) -> Option<Dst<'a>> {
-        if matches!(self, Self::Atomic(_, 8, _)) && key.fields.target.device_atomics {
+        let is_for_nic = matches!(self, Self::Atomic(_, 8, _)) && key.fields.target.device_atomics;
+        if is_for_nic || self.device_buffer().is_some() {
             return None;
         }
         key.view(address, self.len(), self.needs())
@@ -104,6 +122,7 @@ impl RmaKind {
                     store_word(into, old);
                 }
             }
+            Self::PutFrom(_) | Self::GetInto(_) => return None,
         }
         Some(())
     }
@@ -143,23 +162,27 @@ impl Rma {
         !self.is_immediate
     }
 
-    pub fn access(&self) -> Access<'_> {
+    /// What a connection would do. Device memory on our side must be on loan: see `for_rdma`.
+    pub fn access(&self) -> Option<Access<'_>> {
         let operation = match &self.kind {
             RmaKind::Put(data) => Operation::Put(data.src()),
             RmaKind::Get(into) => Operation::Get(*into),
             RmaKind::Atomic(op, width, _) => Operation::Atomic(*op, *width),
+            RmaKind::PutFrom(it) => Operation::Put(it.buffer().for_rdma()?.as_src()),
+            RmaKind::GetInto(it) => Operation::Get(it.for_rdma()?),
         };
-        Access {
+        Some(Access {
             operation,
             address: self.address,
             target: &self.key.fields.target,
-        }
+        })
     }
 
     /// Stops depending on the program's memory, if it is a put.
     pub(super) fn detach(&mut self) -> bool {
         match &mut self.kind {
             RmaKind::Put(data) => data.detach(),
+            RmaKind::PutFrom(outflow) => outflow.detach(),
             _ => false,
         }
     }
@@ -169,6 +192,8 @@ impl Rma {
 enum Awaited {
     /// Where the rest goes, unless it was cancelled, and how much that is.
     Get(Option<(Token, Dst<'static>)>, usize),
+    /// The same, with all of its buffer.
+    GetInto(Option<(Token, Box<DeviceBuffer>)>, usize),
     Fetch(Option<(Token, Dst<'static>)>),
     /// With the number of the channel's frames before it.
     Flush(Waiter, u64),
@@ -357,7 +382,10 @@ impl Accesses {
             Way::Direct(lane) => out.path.runs_later(lane),
             way => {
                 way == Way::Frames
-                    && matches!(rma.kind, RmaKind::Get(_) | RmaKind::Atomic(_, _, Some(_)))
+                    && matches!(
+                        rma.kind,
+                        RmaKind::Get(_) | RmaKind::GetInto(_) | RmaKind::Atomic(_, _, Some(_))
+                    )
             }
         };
         match way {
@@ -408,7 +436,7 @@ impl Accesses {
         let accesses: ArrayVec<_, MAX_TOGETHER> = (run.clone().take(MAX_TOGETHER))
             .take_while(|rma| rma.kind.len() <= LONGEST_BATCHED)
             .take_while(is_copied)
-            .map(Rma::access)
+            .map_while(Rma::access)
             .collect();
         if accesses.len() < 2 || !self.is_idle() || self.admit(epoch, Way::Direct(0), out).is_err()
         {
@@ -440,7 +468,7 @@ impl Accesses {
                     _ => data.len() <= BUFFERED_PUT && data.detach(),
                 },
                 RmaKind::Atomic(_, _, fetch) => fetch.is_none(),
-                RmaKind::Get(_) => false,
+                RmaKind::Get(_) | RmaKind::PutFrom(_) | RmaKind::GetInto(_) => false,
             };
         match out.path.access(lane, out.channel, rma) {
             (Step::Busy, _) => return Err(Wait::Room),
@@ -464,11 +492,23 @@ impl Accesses {
     ) -> std::result::Result<(), Wait> {
         let (address, key, token) = (rma.address, rma.key.fields.secret(), rma.progress.token);
         out.need_room()?;
+        let header = |offset| Header::new(Kind::Put, [address + offset as u64, key]);
         match &mut rma.kind {
             RmaKind::Put(data) => {
                 self.is_unconfirmed = true;
-                let header = |offset| Header::new(Kind::Put, [address + offset as u64, key]);
                 return out.emit_pieces(&mut rma.progress, data, false, header);
+            }
+            RmaKind::PutFrom(data) => {
+                self.is_unconfirmed = true;
+                return out.emit_pieces(&mut rma.progress, data, false, header);
+            }
+            RmaKind::GetInto(into) => {
+                self.need_reply_slot()?;
+                let receiver = token.map(|token| (token, into.clone()));
+                self.awaited
+                    .push_back(Awaited::GetInto(receiver, into.len()));
+                self.gets += 1;
+                out.emit_header(Header::new(Kind::Get, [address, key, into.len() as u64]));
             }
             &mut RmaKind::Get(into) => {
                 self.need_reply_slot()?;
@@ -505,9 +545,9 @@ impl Accesses {
             return Ended::Over;
         };
         match (&rma.kind, outcome) {
-            (RmaKind::Put(_) | RmaKind::Get(_), Err(_)) => return Ended::Retry(rma),
             (RmaKind::Atomic(_, _, Some(into)), Ok(old)) => store_word(*into, old),
-            _ => {}
+            (RmaKind::Atomic(..), _) | (_, Ok(_)) => {}
+            (_, Err(_)) => return Ended::Retry(rma),
         }
         self.end(rma.progress.token, outcome.map(drop), events);
         Ended::Over
@@ -516,24 +556,37 @@ impl Accesses {
     /// Checks the start of a `Reply` that has a body.
     pub fn check_data(&self, length: usize) -> Result {
         match self.awaited.front() {
-            Some(&Awaited::Get(_, left)) if length <= left => Ok(()),
+            Some(&(Awaited::Get(_, left) | Awaited::GetInto(_, left))) if length <= left => Ok(()),
             _ => Err(Error::Io),
         }
     }
 
-    /// Where that body's next bytes go. It is empty if they are to be dropped.
-    pub fn window(&self) -> Dst<'static> {
+    /// Where that body's next bytes go.
+    #[inline]
+    pub fn window(&self) -> Place<'static> {
         match self.awaited.front() {
-            Some(Awaited::Get(Some((_, into)), _)) => *into,
-            _ => Dst::EMPTY,
+            Some(Awaited::Get(Some((_, into)), _)) => Place::Host(*into),
+            Some(Awaited::GetInto(Some((token, into)), left)) => {
+                Place::on_device(into, into.len() - left, *token)
+            }
+            _ => Place::NOWHERE,
         }
     }
 
     pub fn advance(&mut self, count: usize) {
-        if let Some(Awaited::Get(receiver, left)) = self.awaited.front_mut() {
-            *receiver = receiver.map(|(token, into)| (token, into.skip(count)));
-            *left -= count;
+        match self.awaited.front_mut() {
+            Some(Awaited::Get(receiver, left)) => {
+                *receiver = receiver.map(|(token, into)| (token, into.skip(count)));
+                *left -= count;
+            }
+            Some(Awaited::GetInto(_, left)) => *left -= count,
+            _ => {}
         }
+    }
+
+    /// Whether the next reply is for a get into device memory.
+    pub fn awaits_device_get(&self) -> bool {
+        matches!(self.awaited.front(), Some(Awaited::GetInto(Some(_), _)))
     }
 
     /// Takes a `Reply` that has no body. Returns the flush that it answers, if any, with the number
@@ -544,7 +597,11 @@ impl Accesses {
         events: &mut Events,
     ) -> Result<Option<(u64, Waiter)>> {
         let result = header.status();
-        if matches!(self.awaited.front(), Some(Awaited::Get(_, 1..))) && result.is_ok() {
+        if matches!(
+            self.awaited.front(),
+            Some(Awaited::Get(_, 1..) | Awaited::GetInto(_, 1..))
+        ) && result.is_ok()
+        {
             return Err(Error::Io);
         }
         match self.awaited.pop_front().ok_or(Error::Io)? {
@@ -553,6 +610,10 @@ impl Accesses {
                 return Ok(Some((issued, waiter)));
             }
             Awaited::Get(receiver, _) => {
+                self.gets -= 1;
+                events.complete(receiver.map(|it| it.0), result);
+            }
+            Awaited::GetInto(receiver, _) => {
                 self.gets -= 1;
                 events.complete(receiver.map(|it| it.0), result);
             }
@@ -570,6 +631,7 @@ impl Accesses {
     pub fn forget(&mut self, token: Token) -> bool {
         self.awaited.iter_mut().any(|awaited| match awaited {
             Awaited::Get(receiver, _) => receiver.take_if(|it| it.0 == token).is_some(),
+            Awaited::GetInto(receiver, _) => receiver.take_if(|it| it.0 == token).is_some(),
             Awaited::Flush(waiter, _) if *waiter == Waiter::Request(token) => {
                 *waiter = Waiter::Nobody;
                 true
@@ -585,6 +647,9 @@ impl Accesses {
             match awaited {
                 Awaited::Get(receiver, _) | Awaited::Fetch(receiver) => {
                     events.complete(receiver.map(|it| it.0), Err(error));
+                }
+                Awaited::GetInto(receiver, _) => {
+                    events.complete(receiver.map(|it| it.0), Err(error))
                 }
                 Awaited::Flush(waiter, _) => flushes.push(waiter),
             }

@@ -6,14 +6,16 @@
 
 use std::collections::VecDeque;
 
-use super::access::{Accesses, Ended, Rma};
+use super::access::{Accesses, Ended, Rma, RmaKind};
 use super::message::{Message, Send};
 use super::offer::{OfferId, Offers};
 use super::path::{Emitter, Path, Progress, Recalled, Wait, Way};
 use crate::endpoint::{EndpointId, Pairing, PeerId, SendId};
 use crate::error::{Error, Result};
 use crate::memory::Payload;
+use crate::memory::device::Outflow;
 use crate::proto::outgoing::Part;
+use crate::proto::recv::Place;
 use crate::proto::wire::Kind;
 use crate::proto::{Events, Token, Waiter};
 use crate::sys::heap::push_sparingly;
@@ -398,10 +400,31 @@ impl SendChannel {
         Ok(())
     }
 
-    /// Does several puts or gets from the front of the queue at once, if it can.
+    /// Does several puts or gets from the front of the queue at once, and says whether it could. Puts from
+    /// a device only share the copy of their data.
     #[inline(never)]
     fn start_together<P: Path>(&mut self, out: &mut Emitter<'_, P>, events: &mut Events) -> bool {
         let epoch = self.queue[0].1;
+        if let Op::Access(Some(
+            rma @ Rma {
+                kind: RmaKind::PutFrom(first),
+                ..
+            },
+        )) = &self.queue[0].0
+        {
+            let is_next = first.is_untouched() && out.path.has_room();
+            let is_staged = is_next && out.path.choose_way(rma, false) == Way::Frames;
+            if is_staged && self.accesses.admit(epoch, Way::Frames, out).is_ok() {
+                Outflow::gather(self.queue.iter_mut().map_while(|(op, own_epoch)| match op {
+                    Op::Access(Some(Rma {
+                        kind: RmaKind::PutFrom(it),
+                        ..
+                    })) if *own_epoch == epoch => Some(&mut **it),
+                    _ => None,
+                }));
+            }
+            return false;
+        }
         let run = self.queue.iter().map_while(|(op, own_epoch)| match op {
             Op::Access(Some(rma)) if *own_epoch == epoch && rma.progress.sent.is_none() => {
                 Some(rma)
@@ -535,9 +558,15 @@ impl SendChannel {
         }
     }
 
-    /// Where that data's next bytes go. It is empty if they are to be dropped.
-    pub fn reply_window(&self) -> Dst<'static> {
+    /// Where that data's next bytes go.
+    #[inline]
+    pub fn reply_window(&self) -> Place<'static> {
         self.accesses.window()
+    }
+
+    /// See `Accesses::awaits_device_get`.
+    pub fn awaits_device_get(&self) -> bool {
+        self.accesses.awaits_device_get()
     }
 
     pub fn advance_reply(&mut self, count: usize) {

@@ -1,9 +1,10 @@
 //! Messages at their sender: the choice between eager and rendezvous, and their frames.
 
 use super::offer::Offers;
-use super::path::{Emitter, Path, Progress, Wait};
+use super::path::{Emitter, Feed, Path, Progress, Wait};
 use crate::error::{Error, Result};
 use crate::memory::Payload;
+use crate::memory::device::Outflow;
 use crate::proto::credit::OVERHEAD;
 use crate::proto::outgoing::Part;
 use crate::proto::wire::{self, AmWord, Kind};
@@ -42,6 +43,7 @@ pub enum Source {
     /// This many, which `Event::Pack` asks for piece by piece. They start with an offer, and are
     /// never a stream.
     Packed(usize),
+    Device(Box<Outflow>),
 }
 
 pub struct Message<'a> {
@@ -124,6 +126,7 @@ impl Source {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Packed(len) => *len,
+            Self::Device(outflow) => outflow.len(),
         }
     }
 
@@ -136,7 +139,7 @@ impl Source {
     fn lent(&self) -> Src<'static> {
         match self {
             Self::Bytes(bytes) => bytes.as_lent().unwrap_or(Src::EMPTY),
-            Self::Packed(_) => Src::EMPTY,
+            Self::Packed(_) | Self::Device(_) => Src::EMPTY,
         }
     }
 }
@@ -205,21 +208,24 @@ impl Send {
         match &mut self.source {
             Source::Bytes(data) => data.detach(),
             Source::Packed(_) => false,
+            Source::Device(outflow) => outflow.detach(),
         }
     }
 
     #[inline]
     fn is_offered(&self, header_len: usize, path: &impl Path) -> bool {
-        let Source::Bytes(data) = &self.source else {
-            return true;
+        let len = self.source.len();
+        let is_long = || match self.source {
+            Source::Device(_) => path.should_offer_device(len, header_len, self.haste),
+            _ => path.should_offer(len, header_len, self.source.lent(), self.haste),
         };
-        let is_long = || path.should_offer(data.len(), header_len, self.source.lent(), self.haste);
         match self.class {
+            _ if matches!(self.source, Source::Packed(_)) => true,
             Class::Stream => false,
             Class::Am(wish) => wish.unwrap_or_else(is_long),
             Class::Tag => path.is_scarce() || is_long(),
             Class::SyncTag => {
-                path.is_scarce() || data.len() > EAGER_SYNC.min(path.piece_len()) || is_long()
+                path.is_scarce() || len > EAGER_SYNC.min(path.piece_len()) || is_long()
             }
         }
     }
@@ -250,6 +256,9 @@ impl Send {
                 return Ok(());
             }
             let is_whole = !is_offered && len <= out.path.piece_len();
+            if let (Source::Device(outflow), true) = (&mut self.source, is_whole) {
+                self.source = Source::Bytes(Feed::front(outflow)?.split_to(len));
+            }
             let is_unasked = is_offered && self.is_packed_unasked(out.path);
             if !is_am {
                 out.spend(if is_whole || is_unasked { len } else { 0 })?;
@@ -279,13 +288,16 @@ impl Send {
             }
             self.progress.sent = Some(0);
         }
-        let (class, Source::Bytes(data)) = (self.class, &mut self.source) else {
-            unreachable!("a packed source is offered");
-        };
-        out.emit_pieces(&mut self.progress, data, !is_am, |offset| match class {
+        let class = self.class;
+        let header = |offset| match class {
             Class::Stream => Header::new(Kind::Stream, []),
             _ => Header::new(Kind::Data, [0, offset as u64]),
-        })
+        };
+        match &mut self.source {
+            Source::Bytes(data) => out.emit_pieces(&mut self.progress, data, !is_am, header),
+            Source::Device(data) => out.emit_pieces(&mut self.progress, data, !is_am, header),
+            Source::Packed(_) => unreachable!("a packed source is offered"),
+        }
     }
 
     fn take_source(&mut self) -> Source {
@@ -328,10 +340,17 @@ impl Send {
         events: &mut Events,
     ) {
         let trailer = self.trailer.as_ref().map_or(Src::EMPTY, Buf::src);
-        let Some((body, guards)) = out.path.expose(self.source.lent(), trailer) else {
+        let exposed = match &self.source {
+            Source::Device(outflow) => out.path.expose_device(outflow.buffer(), trailer),
+            source => {
+                (out.path.expose(source.lent(), trailer)).map(|(body, guards)| (body, guards, 0))
+            }
+        };
+        let Some((body, guards, flags)) = exposed else {
             return events.complete(self.progress.token, Err(Error::NoMemory));
         };
         let header = self.rts(offers.next_number());
+        let header = header.with_flags(header.flags | flags);
         let is_sync = self.class == Class::SyncTag;
         offers.add(self.progress.token, self.take_source(), is_sync, guards);
         out.emit(header, Payload::EMPTY, Some(body), Part::Plain);

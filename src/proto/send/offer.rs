@@ -12,10 +12,11 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::message::Source;
-use super::path::{Emitter, Guards, Path, Wait};
+use super::path::{Emitter, Feed, Guards, Path, Wait};
 use crate::endpoint::SendId;
 use crate::error::{Error, Result};
 use crate::memory::Payload;
+use crate::memory::device::Outflow;
 use crate::proto::outgoing::{Outgoing, Part};
 use crate::proto::wire::{self, Kind};
 use crate::proto::{Event, Events, Token};
@@ -65,6 +66,8 @@ struct Offer {
     /// The offset of the first byte that is in no frame yet, and the bytes from there on that are at hand.
     next: usize,
     ready: Payload,
+    /// The rest, if it is on a device.
+    outflow: Option<Box<Outflow>>,
     /// All of the data, while it is being sent in place.
     whole: Payload,
     packer: Packer,
@@ -140,6 +143,9 @@ impl Offer {
             out.emit(header, Payload::EMPTY, None, Part::Piece(number));
         }
         while self.wants_to_send() {
+            if let (Some(outflow), true) = (&mut self.outflow, self.ready.is_empty()) {
+                self.ready = Feed::front(outflow)?.split_to(usize::MAX);
+            }
             if self.ready.is_empty() {
                 // One piece is packed while the one before it leaves.
                 if self.in_lanes <= 1 {
@@ -219,9 +225,10 @@ impl Offers {
         guards: Option<Guards>,
     ) -> &mut usize {
         let len = source.len();
-        let ready = match source {
-            Source::Bytes(data) => data,
-            Source::Packed(_) => Payload::EMPTY,
+        let (ready, outflow) = match source {
+            Source::Bytes(data) => (data, None),
+            Source::Packed(_) => (Payload::EMPTY, None),
+            Source::Device(outflow) => (Payload::EMPTY, Some(outflow)),
         };
         let offer = Offer {
             token,
@@ -229,6 +236,7 @@ impl Offers {
             len,
             next: 0,
             ready,
+            outflow,
             whole: Payload::EMPTY,
             packer: Packer::Idle,
             is_cancelled: false,
@@ -419,11 +427,14 @@ impl Offers {
         offer.is_cancelled = true;
         let result = match offer.stage {
             Stage::Answered(result) => result,
+            _ if offer.outflow.is_some() => Ok(()),
             _ if offer.unpacked() > 0 => return offer.ask_packer(id, offer.unpacked(), events),
             _ => Ok(()),
         };
-        let is_copied =
-            offer.packer == Packer::Idle && offer.ready.detach() && offer.whole.detach();
+        let is_copied = offer.packer == Packer::Idle
+            && offer.ready.detach()
+            && offer.whole.detach()
+            && offer.outflow.as_mut().is_none_or(|it| it.detach());
         if is_copied && recall(offer.guards.is_some()) {
             offer.guards = None;
             events.complete(offer.token.take(), result);

@@ -5,6 +5,7 @@ use std::any::Any;
 use super::access::Rma;
 use crate::endpoint::SendId;
 use crate::memory::Payload;
+use crate::memory::device::{DeviceBuffer, Outflow};
 use crate::proto::outgoing::{Outgoing, Part};
 use crate::stats;
 use crate::sys::heap::Buf;
@@ -25,14 +26,49 @@ pub enum Wait {
     Delivery(u64),
     /// For an answer, a receipt or the program, each of which comes back to the channel.
     Answer,
+    /// It never can: its data could not be read from a device.
+    Fault,
 }
+
+/// Data that is taken from the front.
+pub(super) trait Feed {
+    /// The next bytes, which are none only at the end.
+    fn front(&mut self) -> Result<&mut Payload, Wait>;
+
+    fn is_empty(&self) -> bool;
+}
+
+impl Feed for Payload {
+    #[inline]
+    fn front(&mut self) -> Result<&mut Payload, Wait> {
+        Ok(self)
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        Payload::is_empty(self)
+    }
+}
+
+impl Feed for Box<Outflow> {
+    fn front(&mut self) -> Result<&mut Payload, Wait> {
+        Outflow::front(self).map_err(|_| Wait::Fault)
+    }
+
+    fn is_empty(&self) -> bool {
+        Outflow::is_empty(self)
+    }
+}
+
+/// Stands for a copy between our device memory and a mapping of the peer's.
+pub const DEVICE_LANE: u8 = u8::MAX;
 
 /// How a one-sided operation goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     /// The target is mapped here.
     Mapped,
-    /// The connection of the lane with this number runs it.
+    /// The connection of the lane with this number runs it, or a device does under `DEVICE_LANE`.
     Direct(u8),
     /// The target's worker serves it.
     Frames,
@@ -98,6 +134,16 @@ pub trait Path {
     /// Lets the peer pull from `data`. Returns what tells it how, followed by `trailer`, and what
     /// must live while it may, which is `None` if it cannot.
     fn expose(&mut self, data: Src<'static>, trailer: Src<'_>) -> Option<(Buf, Option<Guards>)>;
+
+    /// As `should_offer`, for device memory.
+    fn should_offer_device(&self, len: usize, header_len: usize, haste: Haste) -> bool;
+
+    /// As `expose`. It also returns the flags of the RTS.
+    fn expose_device(
+        &mut self,
+        data: &DeviceBuffer,
+        trailer: Src<'_>,
+    ) -> Option<(Buf, Option<Guards>, u8)>;
 
     /// Takes back all that has been exposed.
     fn revoke(&mut self);
@@ -171,17 +217,18 @@ impl<P: Path> Emitter<'_, P> {
     pub fn emit_pieces(
         &mut self,
         progress: &mut Progress,
-        data: &mut Payload,
+        data: &mut impl Feed,
         needs_credit: bool,
         header: impl Fn(usize) -> Header,
     ) -> Result<(), Wait> {
         loop {
             self.need_room()?;
-            let len = data.len().min(self.path.piece_len());
+            let front = data.front()?;
+            let len = front.len().min(self.path.piece_len());
             if needs_credit {
                 self.spend(len)?;
             }
-            let (piece, offset) = (data.split_to(len), progress.sent.unwrap_or(0));
+            let (piece, offset) = (front.split_to(len), progress.sent.unwrap_or(0));
             let part = match (progress.token, data.is_empty(), progress.sent) {
                 (None, ..) => Part::Plain,
                 (Some(token), false, _) => Part::Early(token),

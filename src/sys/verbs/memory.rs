@@ -84,6 +84,17 @@ impl Region {
         }
     }
 
+    /// Whether the library, the kernel and the driver all know DMA-BUF. One that does finds fault with
+    /// the arguments instead.
+    pub fn takes_dma_buf(device: &Device) -> bool {
+        device.library.ibv_reg_dmabuf_mr.is_some_and(|register| {
+            // SAFETY: with no file, nothing is registered.
+            unsafe { register(device.domain.pointer, 0, 0, 0, -1, 0) };
+            let code = io::Error::last_os_error().raw_os_error();
+            !matches!(code, Some(libc::EOPNOTSUPP | libc::EPROTONOSUPPORT))
+        })
+    }
+
     /// The bytes of a DMA-BUF from `offset` on, which requests name by the addresses in `range`.
     pub fn of_dma_buf(
         device: &Arc<Device>,

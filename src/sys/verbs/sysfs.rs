@@ -59,6 +59,16 @@ impl Sysfs {
             })
     }
 
+    /// Whether a module is loaded that lets devices register a GPU's addresses.
+    pub fn has_peer_memory() -> bool {
+        let modules = [
+            "module/nvidia_peermem",
+            "kernel/mm/memory_peers/nv_mem",
+            "kernel/mm/memory_peers/nv_mem_nc",
+        ];
+        (modules.iter()).any(|it| under_root(it).join("version").exists())
+    }
+
     /// Orders devices by how far they are from the PCI device with this domain, bus and number:
     /// first by whether the NUMA node differs, then by how few bridges the two share.
     pub fn distance(&self, [domain, bus, number]: [u32; 3]) -> (bool, usize) {

@@ -58,6 +58,8 @@ thread_local! {
 pub fn settings(kind: Kind, devices: &str) -> Settings {
     let is = |it| kind == it;
     let transports = Transports {
+        cuda_copy: false,
+        cuda_ipc: false,
         loopback: is(Kind::Loopback),
         posix: is(Kind::Shm),
         sysv: false,

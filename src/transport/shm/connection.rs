@@ -224,6 +224,10 @@ impl Connection for ShmConnection {
         copy::revoke(&self.rings.0);
     }
 
+    fn epochs(&self) -> Option<[u64; 2]> {
+        Some(copy::epochs(&self.rings.0))
+    }
+
     fn pull(&mut self, ticket: u64, into: Dst<'static>, exposure: &[u8], offset: usize) -> Step {
         let step = self
             .puller

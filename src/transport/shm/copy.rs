@@ -55,6 +55,11 @@ pub fn revoke(pair: &Pair) {
     fence(SeqCst);
 }
 
+pub fn epochs(pair: &Pair) -> [u64; 2] {
+    fence(Acquire);
+    [pair.own(), pair.peer()].map(|side| side.epoch.load(Relaxed))
+}
+
 struct Pull {
     /// What is left.
     into: Dst<'static>,

@@ -4,21 +4,12 @@
 //! the owner's processor had made to its neighbour.
 
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
-use arrayvec::ArrayVec;
-
+use super::looped::Looped;
 use super::port::RdmaPort;
-use crate::sys::clock;
 use crate::sys::cpu::AtomicOp;
 use crate::sys::sync::Mutex;
-use crate::sys::verbs::{
-    Access, CompletionQueue, Payload, Peer, Pinned, QueuePair, Remote, Verb, Work,
-};
-
-/// A device answers itself in microseconds, unless it has failed.
-const LOOPBACK_LIMIT: Duration = Duration::from_secs(10);
+use crate::sys::verbs::{Remote, Verb};
 
 /// One try at an atomic.
 #[derive(Clone, Copy)]
@@ -75,69 +66,21 @@ impl Attempt {
 #[derive(Default)]
 pub struct Loopback(Mutex<Option<Looped>>);
 
-struct Looped {
-    pair: QueuePair,
-    completions: Arc<CompletionQueue>,
-    result: Pinned,
-}
-
 impl Loopback {
     /// Returns what the word held. It waits for the device.
     pub fn apply(&self, port: &RdmaPort, op: AtomicOp, word: Remote) -> io::Result<u64> {
         let mut slot = self.0.lock();
         // One that fails is not put back.
-        let looped = slot.take().map_or_else(|| Looped::open(port), Ok)?;
+        let looped = slot.take().map_or_else(|| Looped::open(port, 8), Ok)?;
         let mut attempt = Attempt { op, word, guess: 0 };
         loop {
-            let before = looped.run(attempt.verb())?;
+            looped.run(attempt.verb(), 8)?;
+            let before = looped.buffer.word(0);
             let Some(next) = attempt.retry(before) else {
                 *slot = Some(looped);
                 return Ok(before);
             };
             attempt = next;
         }
-    }
-}
-
-impl Looped {
-    fn open(port: &RdmaPort) -> io::Result<Self> {
-        let (device, place) = (&port.adapter.device, port.place());
-        let completions = CompletionQueue::new(device, 2, false)?;
-        let pair = QueuePair::reliable(&completions, None, (1, 0), port.number, place.pkey_index)?;
-        let itself = Peer {
-            route: port.route(&port.locator(pair.number)),
-            number: pair.number,
-            sequence: 0,
-            mtu: place.info.mtu,
-            reads: 1,
-        };
-        pair.connect(&itself, &port.retries)?;
-        let result = Pinned::new(device, 8, Access::NONE)?;
-        Ok(Self {
-            pair,
-            completions,
-            result,
-        })
-    }
-
-    fn run(&self, verb: Verb<'_>) -> io::Result<u64> {
-        let payload = Payload::Registered(self.result.part(0, 8));
-        self.pair.post(&[Work {
-            id: 0,
-            verb,
-            payload,
-            signalled: true,
-        }])?;
-        let (mut ended, deadline) = (ArrayVec::<_, 1>::new(), clock::now() + LOOPBACK_LIMIT);
-        while clock::now() < deadline {
-            self.completions.poll(&mut ended);
-            match ended.first().map(|it| it.fault()) {
-                Some(None) => return Ok(self.result.word(0)),
-                Some(Some(fault)) => return Err(io::Error::other(format!("{fault:?}"))),
-                // An emulated device may need this processor.
-                None => std::thread::yield_now(),
-            }
-        }
-        Err(io::ErrorKind::TimedOut.into())
     }
 }

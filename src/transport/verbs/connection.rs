@@ -55,7 +55,7 @@ impl VerbsConnection {
         let lent = self.hub.loans.borrow().find(buffer);
         lent.map_or_else(Hints::default, |it| Hints {
             region: it.region(&self.port.adapter.device).cloned(),
-            is_on_gpu: it.is_on_gpu,
+            is_on_gpu: it.gpu_port.is_some(),
             is_batched: false,
         })
     }

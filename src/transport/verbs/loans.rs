@@ -8,10 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::pins::{Pinning, Pins};
+use super::port::RdmaPort;
 use crate::sys::span::Src;
 
 /// Until it is dropped, transfers from and to a registration's range use that registration.
 pub struct Loan(Arc<Pinning>);
+
+impl Loan {
+    /// See `Pins::gpu_port`.
+    pub fn gpu_port(&self) -> Option<&Arc<RdmaPort>> {
+        self.0.gpu_port.as_ref()
+    }
+}
 
 impl Drop for Loan {
     fn drop(&mut self) {

@@ -18,7 +18,9 @@ mod handshake;
 mod hub;
 mod link;
 mod loans;
+mod looped;
 mod message;
+mod mover;
 mod pins;
 mod port;
 mod rail;
@@ -45,6 +47,7 @@ pub use self::frames::LEAST_LENT;
 use self::hub::Hub;
 pub use self::loans::Loan;
 use self::message::{Id, Identity};
+pub use self::mover::PortMover;
 pub use self::pins::{GpuRange, Pins, first_key, only_key};
 pub use self::port::RdmaPort;
 pub use self::rdma::Rdma;
@@ -113,6 +116,14 @@ fn remote_locator(path: &Path) -> Option<Locator> {
 /// Whether a path leads to another device than the one that does the atomics on its peer's memory.
 pub fn lacks_atomics(path: &Path) -> bool {
     remote_locator(path).is_some_and(|it| !it.abilities.atomics)
+}
+
+/// What an RDMA port in a worker's address is known by.
+pub fn gid_of(port: &Port) -> Option<std::net::Ipv6Addr> {
+    let locator = Locator::parse(&mut Reader(&port.bytes));
+    locator
+        .filter(|_| port.kind == Kind::Verbs)
+        .map(|it| it.gid)
 }
 
 /// Whether two paths are different queue pairs between the same two ports. They add bandwidth, but

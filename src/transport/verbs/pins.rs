@@ -25,8 +25,8 @@ pub(super) struct Pinning {
     /// How many `Loan`s there are of it.
     pub loans: AtomicUsize,
     regions: Vec<Arc<Region>>,
-    /// The processor must not touch the range.
-    pub is_on_gpu: bool,
+    /// For a GPU's memory, which the processor must not touch: the nearest port that reaches it.
+    pub gpu_port: Option<Arc<RdmaPort>>,
     /// A port of the device that does the range's 64-bit atomics, and its key there.
     atomics: Option<(Arc<RdmaPort>, Key)>,
 }
@@ -36,8 +36,8 @@ pub(super) struct Pinning {
 pub struct GpuRange<'a> {
     pub address: u64,
     pub len: usize,
-    /// The GPU's PCI domain, bus and device.
-    pub pci: [u32; 3],
+    /// The GPU's PCI domain, bus and device, if they are known.
+    pub pci: Option<[u32; 3]>,
     /// A DMA-BUF that holds it, and where it starts there. The file may be closed afterwards.
     pub dma_buf: Option<(BorrowedFd<'a>, usize)>,
 }
@@ -50,6 +50,17 @@ impl Pinning {
 }
 
 impl Pins {
+    /// For a GPU's memory, the nearest port that reaches it.
+    pub fn gpu_port(&self) -> Option<&Arc<RdmaPort>> {
+        self.0.as_ref()?.gpu_port.as_ref()
+    }
+
+    /// What that port's device knows the range by.
+    pub fn gpu_key(&self) -> Option<Key> {
+        let device = &self.gpu_port()?.adapter.device;
+        Some(self.0.as_ref()?.region(device)?.key)
+    }
+
     /// Does an atomic on an aligned 64-bit word of the range through the device that peers use, so
     /// that it excludes theirs. `None` if no device does the range's atomics, or if it failed.
     pub fn atomic(&self, op: AtomicOp, address: u64) -> Option<u64> {
@@ -76,7 +87,7 @@ impl Rdma {
         &self,
         range: Range<usize>,
         regions: Vec<Option<Arc<Region>>>,
-        is_on_gpu: bool,
+        gpu_port: Option<Arc<RdmaPort>>,
     ) -> Registration {
         let mut keys = self.tag.to_le_bytes().to_vec();
         for region in &regions {
@@ -95,7 +106,7 @@ impl Rdma {
                 range,
                 loans: 0.into(),
                 regions,
-                is_on_gpu,
+                gpu_port,
                 atomics,
             }))),
         }
@@ -120,38 +131,33 @@ impl Rdma {
             };
             adapter.cache.register(range.clone(), access).map(Some)
         });
-        Ok(self.pack(range.clone(), regions.collect::<Result<_>>()?, false))
+        Ok(self.pack(range.clone(), regions.collect::<Result<_>>()?, None))
     }
 
     /// The ports that can move memory with no copy, nearest to this PCI device first.
-    pub fn ports_near(&self, pci: [u32; 3]) -> Vec<&Arc<RdmaPort>> {
+    fn ports_near(&self, pci: Option<[u32; 3]>) -> Vec<&Arc<RdmaPort>> {
         let mut ports: Vec<_> = self
             .ports()
             .iter()
             .filter(|it| it.abilities.reliable)
             .collect();
-        ports.sort_by_cached_key(|it| it.adapter.device.sysfs.distance(pci));
+        ports.sort_by_cached_key(|it| pci.map(|pci| it.adapter.device.sysfs.distance(pci)));
         ports
     }
 
-    /// Registers GPU memory with the `most` devices that are nearest to it and take it. Each is
+    /// Registers GPU memory with every device that takes it. Each is
     /// asked through the DMA-BUF, and then by address, which needs the GPU's peer-memory module.
     ///
     /// `Unsupported` means that none takes it, and that its bytes must be staged through the host.
     /// Nothing is cached, and no device does atomics on it. An operation whose local buffer is in
     /// it must hold a `Loan` of it, which keeps the transport from copying by the processor.
-    pub fn register_gpu(
-        &self,
-        memory: GpuRange<'_>,
-        rights: Rights,
-        most: usize,
-    ) -> Result<Registration> {
+    pub fn register_gpu(&self, memory: GpuRange<'_>, rights: Rights) -> Result<Registration> {
         let range = range_of(memory.address as usize, memory.len)?;
-        let (mut regions, mut count) = (vec![None; self.adapters.len()], 0);
+        let (mut regions, mut nearest) = (vec![None; self.adapters.len()], None);
         for port in self.ports_near(memory.pci) {
             let (adapter, device) = (&port.adapter, &port.adapter.device);
             let slot = &mut regions[usize::from(adapter.index)];
-            if count == most || slot.is_some() || range.is_empty() {
+            if slot.is_some() || range.is_empty() {
                 continue;
             }
             let access = adapter
@@ -166,11 +172,10 @@ impl Rdma {
                 .inspect_err(|error| log::debug!("{} refuses GPU memory: {error}", device.name))
                 .ok()
                 .map(Arc::new);
-            count += usize::from(slot.is_some());
+            nearest = nearest.or(slot.as_ref().map(|_| port.clone()));
         }
-        (count > 0)
-            .then(|| self.pack(range, regions, true))
-            .ok_or(Error::Unsupported)
+        let nearest = nearest.ok_or(Error::Unsupported)?;
+        Ok(self.pack(range, regions, Some(nearest)))
     }
 }
 

@@ -10,7 +10,7 @@ use super::rdma::Adapter;
 use super::route::{Abilities, Locator, MAX_PATHS};
 use crate::settings::{IbSettings, Settings};
 use crate::sys::sync::Mutex;
-use crate::sys::verbs::{Device, LinkLayer, PortInfo, Retries, Route};
+use crate::sys::verbs::{Device, LinkLayer, PortInfo, Region, Retries, Route, Sysfs};
 
 /// DSCP 26 with ECN, which switches are commonly set up to keep lossless.
 const LOSSLESS_CLASS: u8 = 106;
@@ -179,6 +179,20 @@ impl RdmaPort {
     }
 
     /// For the datagram queue pair with this number.
+    /// What peers know it by.
+    pub fn gid(&self) -> Ipv6Addr {
+        self.place().gid
+    }
+
+    /// How its device may be given a GPU's memory: by address, and by DMA-BUF.
+    pub fn gpu_support(&self) -> (bool, bool) {
+        let is_able = self.abilities.reliable && self.settings.gpu_direct;
+        (
+            is_able && Sysfs::has_peer_memory(),
+            is_able && Region::takes_dma_buf(&self.adapter.device),
+        )
+    }
+
     pub(super) fn locator(&self, number: u32) -> Locator {
         let Place {
             info, layer, gid, ..

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use rucx::stats::reader::Worker;
-use rucx::stats::{Protocol, Transport};
+use rucx::stats::{GpuPath, Protocol, Transport};
 use serde::{Deserialize, Serialize};
 
 use crate::mpi::Mpi;
@@ -35,6 +35,11 @@ pub struct Report {
     lanes_connected: u64,
     errors: u64,
     #[serde(default)]
+    bytes_served: u64,
+    /// By the name of each path that was used.
+    #[serde(default)]
+    gpu_bytes: BTreeMap<String, u64>,
+    #[serde(default)]
     by_process: Vec<Process>,
 }
 
@@ -55,6 +60,8 @@ struct Process {
     devices: Vec<String>,
     bytes_sent: u64,
     bytes_received: u64,
+    #[serde(default)]
+    bytes_served: u64,
 }
 
 /// Counters come from other processes, so they may hold anything.
@@ -100,6 +107,11 @@ impl Report {
                 add(&mut process.bytes_received, received);
                 add(&mut report.bytes_received, received);
             }
+            add(&mut process.bytes_served, worker.bytes_served);
+            add(&mut report.bytes_served, worker.bytes_served);
+            for (path, bytes) in GpuPath::ALL.into_iter().zip(worker.gpu_bytes) {
+                report.add_gpu_bytes(path.name().into(), bytes);
+            }
             add(&mut report.endpoints, worker.endpoints_created);
             add(&mut report.lanes_connected, worker.lanes_connected);
             add(&mut report.errors, worker.errors);
@@ -120,6 +132,10 @@ impl Report {
             add(&mut sum.bytes_sent, it.bytes_sent);
             add(&mut sum.messages_sent, it.messages_sent);
             add(&mut sum.bytes_received, it.bytes_received);
+            add(&mut sum.bytes_served, it.bytes_served);
+            for (path, bytes) in it.gpu_bytes {
+                sum.add_gpu_bytes(path, bytes);
+            }
             add(&mut sum.endpoints, it.endpoints);
             add(&mut sum.lanes_connected, it.lanes_connected);
             add(&mut sum.errors, it.errors);
@@ -154,6 +170,12 @@ impl Report {
         }
     }
 
+    fn add_gpu_bytes(&mut self, path: String, bytes: u64) {
+        if bytes > 0 {
+            add(self.gpu_bytes.entry(path).or_default(), bytes);
+        }
+    }
+
     fn list(&mut self, processes: impl IntoIterator<Item = Process>) {
         self.by_process.extend(processes);
         self.by_process.sort_by_key(|it| it.rank);
@@ -169,7 +191,9 @@ impl Report {
             "nothing went through the library: no process on this host made a UCP worker"
         } else if self.messages_sent == 0 && self.bytes_received == 0 {
             "nothing went through the library"
-        } else if self.bytes_sent.max(self.bytes_received) < GREETINGS && mpi.is_some() {
+        } else if (self.bytes_sent.max(self.bytes_received)).max(self.bytes_served) < GREETINGS
+            && mpi.is_some()
+        {
             "next to nothing went through the library"
         } else {
             return String::new();
@@ -200,6 +224,11 @@ impl fmt::Display for Report {
             let headings = ["TRANSPORT", "PROTOCOL", ">MESSAGES", ">BYTES"];
             f.write_str(&table(headings, rows))?;
         }
+        if !self.gpu_bytes.is_empty() {
+            let rows = self.gpu_bytes.iter();
+            let rows = rows.map(|(path, &count)| [path.clone(), bytes(count)]);
+            f.write_str(&table(["GPU PATH", ">BYTES"], rows))?;
+        }
         if !self.by_process.is_empty() {
             let rows = self.by_process.iter().take(MAX_LISTED).map(|it| {
                 [
@@ -208,10 +237,19 @@ impl fmt::Display for Report {
                     it.pid.to_string(),
                     bytes(it.bytes_sent),
                     bytes(it.bytes_received),
+                    bytes(it.bytes_served),
                     it.devices.join(" "),
                 ]
             });
-            let headings = [">RANK", "HOST", ">PID", ">SENT", ">RECEIVED", "DEVICES"];
+            let headings = [
+                ">RANK",
+                "HOST",
+                ">PID",
+                ">SENT",
+                ">RECEIVED",
+                ">SERVED",
+                "DEVICES",
+            ];
             f.write_str(&table(headings, rows))?;
         }
         if let unlisted @ 1.. = self.by_process.len().saturating_sub(MAX_LISTED) {

@@ -126,10 +126,10 @@ impl Sample {
     }
 
     /// A row per transport; the first names the worker.
-    fn rows(&self) -> Vec<[String; 11]> {
+    fn rows(&self) -> Vec<[String; 12]> {
         let worker = &self.worker;
-        let mut rows = vec![<[String; 11]>::default(); self.flows.len().max(1)];
-        rows[0][..7].clone_from_slice(&[
+        let mut rows = vec![<[String; 12]>::default(); self.flows.len().max(1)];
+        rows[0][..8].clone_from_slice(&[
             worker.pid.to_string(),
             worker.rank.map_or("-".into(), |rank| rank.to_string()),
             worker.host.clone(),
@@ -141,13 +141,14 @@ impl Sample {
             format!("{} {:016x}", worker.name, worker.uid),
             worker.endpoints_open.to_string(),
             worker.errors.to_string(),
+            size(worker.bytes_served as f64),
         ]);
         for (row, flow) in rows.iter_mut().zip(&self.flows) {
             let devices = worker.devices.iter();
             let devices = devices.filter(|it| it.transport == flow.transport);
             let names: Vec<_> = devices.map(|it| it.name.as_str()).collect();
             let via = format!("{}/{}", flow.transport.name(), names.join(","));
-            row[7..].clone_from_slice(&[
+            row[8..].clone_from_slice(&[
                 via.trim_end_matches('/').to_owned(),
                 flow.message_rate.to_string(),
                 size(flow.send_rate),
@@ -173,8 +174,8 @@ fn to_text(samples: &[Sample]) -> String {
         return "None of your processes has a worker on this library.\n".to_owned();
     }
     let headings = [
-        ">PID", ">RANK", "HOST", "COMMAND", "WORKER", ">EPS", ">ERRORS", "VIA", ">MSG/S",
-        ">SENT/S", ">RECV/S",
+        ">PID", ">RANK", "HOST", "COMMAND", "WORKER", ">EPS", ">ERRORS", ">SERVED", "VIA",
+        ">MSG/S", ">SENT/S", ">RECV/S",
     ];
     let mut text = table(headings, samples.iter().flat_map(Sample::rows));
 
@@ -299,6 +300,8 @@ fn to_json(samples: &[Sample]) -> Value {
             "transports": flows.iter().map(flow).collect::<Map<_, _>>(),
             "lanes_connected": worker.lanes_connected,
             "errors": worker.errors,
+            "bytes_served": worker.bytes_served,
+            "bytes_served": worker.bytes_served,
             "endpoints_open": worker.endpoints_open,
             "endpoints_unlisted": worker.endpoints_unlisted,
             "endpoints": worker.endpoints.iter().map(endpoint).collect::<Vec<_>>(),

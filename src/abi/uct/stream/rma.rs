@@ -18,7 +18,7 @@ use crate::sys::cpu::AtomicOp;
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
 use crate::transport::verbs::Loan;
-use crate::transport::{Operation, Outcome, Target};
+use crate::transport::{Network, Operation, Outcome, Target};
 use crate::uct::{LaneId, Request, Tl, key};
 
 /// What an RDMA device moves in one operation.

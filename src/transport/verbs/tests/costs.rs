@@ -7,7 +7,7 @@ use crate::sys::verbs::counts::{self, Counts};
 use crate::transport::conformance::memory::open;
 use crate::transport::conformance::rig::{ACCEPTOR, DIALER, Rig, lend, pattern, until};
 use crate::transport::devices::Rights;
-use crate::transport::{Access, Operation, Step};
+use crate::transport::{Access, Network, Operation, Step};
 
 fn quiet_rig() -> Rig {
     rig_with(|it| it.keepalive_interval = None)

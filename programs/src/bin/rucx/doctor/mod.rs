@@ -1,5 +1,6 @@
 //! `rucx doctor`.
 
+mod gpu;
 mod host;
 mod peer;
 mod probe;
@@ -74,7 +75,10 @@ pub fn run(program: Option<&Path>, peer: Option<Peer>) -> Result<ExitCode> {
     // With a bad setting every trial would fail for that one reason.
     match peer {
         _ if findings.failed => {}
-        None => host::transports(&mut findings, config.settings()),
+        None => {
+            host::transports(&mut findings, config.settings());
+            gpu::check(&mut findings, config.settings());
+        }
         Some(peer) => {
             if let Err(error) = between_hosts(&mut findings, &config, peer) {
                 findings.add(Verdict::Failure, "peer", &format!("{error:#}"));

@@ -13,7 +13,7 @@ use crate::transport::conformance::memory::open;
 use crate::transport::conformance::rig::{DIALER, pattern};
 use crate::transport::devices::Rights;
 use crate::transport::verbs::GpuRange;
-use crate::transport::{Access, Operation};
+use crate::transport::{Access, Network, Operation};
 
 /// The GPU on the switch of `mlx5_2`.
 const GPU: [u32; 3] = [0, 0x84, 0];
@@ -37,26 +37,17 @@ fn range(addresses: &Mapping) -> GpuRange<'static> {
     GpuRange {
         address,
         len: LEN,
-        pci: GPU,
+        pci: Some(GPU),
         dma_buf: None,
     }
 }
 
 #[test]
 #[ignore = "needs the stand-in: make test-standin"]
-fn the_nearest_device_registers_it_or_none_does() {
+fn devices_register_it_and_the_nearest_is_known() {
     let node = node("mlx5_[0-7]");
     let (rdma, addresses) = (&node.devices.rdma, out_of_reach());
-    let nearest: Vec<_> = rdma
-        .ports_near(GPU)
-        .iter()
-        .map(|it| it.name.to_string())
-        .collect();
-    assert_eq!(
-        nearest[..4],
-        ["mlx5_2:1", "mlx5_0:1", "mlx5_1:1", "mlx5_3:1"]
-    );
-    let refused = rdma.register_gpu(range(&addresses), Rights::ALL, 8);
+    let refused = rdma.register_gpu(range(&addresses), Rights::ALL);
     assert_eq!(refused.err(), Some(Error::Unsupported));
 
     // With a peer-memory module, the kernel takes a GPU's addresses as it does any others.
@@ -65,11 +56,10 @@ fn the_nearest_device_registers_it_or_none_does() {
         ["mlx5_2", "mlx5_0"],
     );
     _ = devices.map(|it| take(it, "registrations"));
-    let registration = rdma
-        .register_gpu(range(&reachable), Rights::ALL, 1)
-        .unwrap();
+    let registration = rdma.register_gpu(range(&reachable), Rights::ALL).unwrap();
     assert!(!registration.atomics);
-    assert_eq!(devices.map(|it| take(it, "registrations")), [1, 0]);
+    assert_eq!(devices.map(|it| take(it, "registrations")), [1, 1]);
+    assert_eq!(&*registration.pins.gpu_port().unwrap().name, "mlx5_2:1");
 }
 
 #[test]
@@ -92,7 +82,7 @@ fn every_size_moves_with_no_touch_by_the_processor() {
         .node(DIALER)
         .devices
         .rdma
-        .register_gpu(gpu, Rights::READ, 1)
+        .register_gpu(gpu, Rights::READ)
         .unwrap();
     let _loan = rig.node(DIALER).host.lend(&registration.pins);
     let (target, _registration) = open(rig, &mut memory);
