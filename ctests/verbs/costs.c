@@ -16,6 +16,7 @@ void *malloc(size_t size)
 static ucp_rkey_h rkey;
 static uint8_t *buffer;
 static ucp_mem_h handle;
+static int warm_ups;
 
 /* No cache can hide a registration, and no probe adds a request. */
 static void set_up(void)
@@ -34,6 +35,9 @@ static void set_up(void)
                                    .length = MEDIUM};
     OK(ucp_mem_map(context, &params, &handle));
     ping_pong(&peer, 0, EAGER);
+    for (int i = 1; i <= warm_ups; i++) {
+        ping_pong(&peer, i, 8);
+    }
     flush_link(&peer);
     barrier(progress);
     idle(0.05);
@@ -73,12 +77,11 @@ static void transfer(size_t size)
     SAME(buffer, pattern, size);
 }
 
-CASE(short_message, 0, "a short message is one inline post, with no request and no allocation")
+static void expect_cheap_short_messages(void)
 {
     enum { EACH = 8 };
     const ucp_request_param_t plain = {0};
 
-    set_up();
     if (side == A) {
         long before = allocations;
 
@@ -96,6 +99,20 @@ CASE(short_message, 0, "a short message is one inline post, with no request and 
         SAME(inbox, pattern, 8);
     }
     tear_down();
+}
+
+CASE(short_message, 0, "a short message is one inline post, with no request and no allocation")
+{
+    set_up();
+    expect_cheap_short_messages();
+}
+
+CASE(short_message_beside_tcp, 0, "so it is on a lane that keeps its frames for a move to TCP")
+{
+    setenv("UCX_TLS", "rc,tcp", 1);
+    warm_ups = 100;
+    set_up();
+    expect_cheap_short_messages();
 }
 
 CASE(registered_message, 0, "8 KiB with a memory handle are one send, straight from the buffer")

@@ -114,6 +114,42 @@ CASE(other_device, 0, "atomics find the target's first device, though the best p
     EXPECT(side == B || take("requests") >= ADDS);
 }
 
+CASE(striped_rma, 0, "long puts and gets use both devices, with no call from their target")
+{
+    static const char *const own[] = {"mlx5_4", "mlx5_5"};
+
+    setenv("UCX_NET_DEVICES", side == A ? "mlx5_4:1,mlx5_5:1" : "mlx5_6:1,mlx5_7:1", 1);
+    setenv("UCX_IB_NUM_PATHS", "1", 1);
+    ucp_rkey_h rkey = establish_rma();
+    if (side == A) {
+        post_put(&ops[0], rkey, 0, LARGE); /* the first long one dials the rail */
+        finish_ok(&ops[0], "put");
+        idle(0.5);
+    }
+    barrier(progress);
+    for (int gets = 0; side == A && gets < 2; gets++) {
+        set(own[0], "rc_bytes", 0);
+        set(own[1], "rc_bytes", 0);
+        if (gets) {
+            post_get(&ops[0], rkey, LARGE);
+        } else {
+            memset(shared->region, 0, LARGE);
+            post_put(&ops[0], rkey, 0, LARGE);
+        }
+        finish_ok(&ops[0], "a long put or get");
+        SAME(gets ? inbox : shared->region, pattern, LARGE);
+        for (int i = 0; i < COUNT(own); i++) {
+            long bytes = set(own[i], "rc_bytes", 0);
+
+            CHECK(labs(bytes - LARGE / 2) < 4096, "wrong: %s carried %ld bytes", own[i], bytes);
+        }
+    }
+    barrier(no_progress);
+    if (side == A) {
+        ucp_rkey_destroy(rkey);
+    }
+}
+
 CASE(falls_and_returns, PEER, "a lane that must begin on TCP warns, and moves to its device later")
 {
     int saved = dup(STDOUT_FILENO);

@@ -7,10 +7,12 @@ use super::connections::{Connections, Rank};
 use super::outbox::{self, Outbox};
 use super::route::Route;
 use crate::error::Error;
+use crate::memory::Payload;
 use crate::proto::gate::Gate;
 use crate::proto::incoming::Incoming;
 use crate::proto::outgoing::{Outgoing, Receipt};
 use crate::proto::wire::{self, Kind};
+use crate::sys::heap::Pool;
 use crate::sys::span::Src;
 use crate::transport::frame::{self, Header};
 use crate::transport::{self, Capabilities, Conn, MAX_BATCH};
@@ -23,7 +25,7 @@ pub const MAX_RAIL: u8 = MAX_LANES as u8 + 3;
 
 /// Where no kernel acknowledges for us, a resumable lane does after so many bytes or frames.
 const ACK_BYTES: usize = 64 << 10;
-const ACK_COST: usize = 256;
+const ACK_COST: usize = 768;
 /// The first and the longest wait for something that no notice announces.
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(50);
@@ -190,10 +192,47 @@ impl Lane {
         self.outbox.is_clear() && self.conn().is_some_and(Conn::has_greeted)
     }
 
-    /// Lets the fast path spend down to `floor`, if there is one and the lane is clear.
+    /// Whether the fast path may send on a resumable lane, which keeps a copy.
+    #[inline]
+    fn can_keep(&self) -> bool {
+        self.is_resumable()
+            && self.capabilities().is_some_and(|it| it.has_rdma)
+            && self.outbox.can_keep()
+            && self.conn().is_some_and(Conn::has_greeted)
+            && self.held() == 0
+    }
+
+    /// Sends a frame of the fast path, whose gate is open, or nothing.
+    #[inline]
+    pub fn try_send(
+        &mut self,
+        head: [u8; frame::SHORT],
+        parts: &[Src<'_>],
+        pool: &mut Pool,
+    ) -> bool {
+        let send = |lane: &mut Self| lane.conn_mut().is_some_and(|it| it.try_send(head, parts));
+        if !self.is_resumable() {
+            return send(self);
+        }
+        let header = Header::decode(head);
+        let copy = self.can_keep().then(|| pool.get(header.length as usize));
+        let Some(copy) = copy.flatten() else {
+            return false;
+        };
+        if !send(self) {
+            pool.put(copy);
+            return false;
+        }
+        copy.fill(parts);
+        self.outbox
+            .keep(Outgoing::new(header, Payload::EMPTY, Some(copy)));
+        true
+    }
+
+    /// Lets the fast path spend down to `floor`, if there is one and nothing waits in the lane.
     #[inline]
     pub fn set_floor(&mut self, floor: Option<isize>) {
-        match floor.filter(|_| self.is_clear()) {
+        match floor.filter(|_| self.is_clear() || self.can_keep()) {
             Some(floor) => self.gate.open(floor),
             None => self.close_fast_path(),
         }
@@ -201,7 +240,9 @@ impl Lane {
 
     #[inline]
     pub fn close_fast_path(&mut self) {
-        if let frames @ 1.. = self.gate.shut() {
+        if let frames @ 1.. = self.gate.shut()
+            && !self.is_resumable()
+        {
             self.outbox.count_bypassed(frames);
         }
     }
@@ -323,10 +364,10 @@ impl Lane {
     }
 
     #[inline]
-    pub fn poll_receipt(&mut self) -> Option<Receipt> {
+    pub fn poll_receipt(&mut self, pool: &mut Pool) -> Option<Receipt> {
         self.outbox
             .has_frames()
-            .then(|| self.outbox.poll_receipt(self.held()))?
+            .then(|| self.outbox.poll_receipt(self.held(), pool))?
     }
 
     /// How long to sleep before looking again for what no notice announces. It doubles each time.

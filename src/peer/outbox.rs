@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use arrayvec::ArrayVec;
 
 use crate::proto::outgoing::{Outgoing, Part, Receipt};
-use crate::sys::heap::push_sparingly;
+use crate::sys::heap::{Pool, push_sparingly};
 use crate::transport::{Frames, MAX_BATCH};
 
 /// Channels add no data to an outbox that has this much for its connection to take.
@@ -125,6 +125,22 @@ impl Outbox {
         self.frames.is_empty() && !self.is_resumable && !self.is_tentative && self.hold.is_none()
     }
 
+    /// Whether a frame may go straight to the connection, if `keep` then gets a copy.
+    #[inline]
+    pub fn can_keep(&self) -> bool {
+        !self.is_busy() && self.kept < KEPT && !self.is_tentative && self.hold.is_none()
+    }
+
+    /// Adds a frame that the connection has already taken, and that needs no receipt.
+    #[inline]
+    pub fn keep(&mut self, frame: Outgoing) {
+        self.kept += frame.cost();
+        self.taken.advance(frame.size());
+        self.finished = self.taken;
+        self.push(frame);
+        self.unseen = self.first + self.frames.len() as u64;
+    }
+
     #[inline]
     pub fn has_frames(&self) -> bool {
         !self.frames.is_empty()
@@ -228,14 +244,14 @@ impl Outbox {
 
     /// Finishes frames in order, and returns the next receipt.
     #[inline]
-    pub fn poll_receipt(&mut self, held: usize) -> Option<Receipt> {
+    pub fn poll_receipt(&mut self, held: usize, pool: &mut Pool) -> Option<Receipt> {
         let mut receipt = None;
         while receipt.is_none() && self.awaits_acknowledgement(held) {
             let Cursor { index, mark } = self.finished;
             let size = self.frames[index].size();
             let mark = mark + size as u64;
             if !self.is_acknowledged(index, mark) {
-                self.trim(held);
+                self.trim(held, pool);
                 let (is_full, frame) = (self.kept >= KEPT, &mut self.frames[self.finished.index]);
                 let is_kept =
                     !self.is_resumable || !is_full && frame.lent_len() <= COPIED && frame.detach();
@@ -252,19 +268,22 @@ impl Outbox {
             self.kept += frame.cost();
             self.finished.advance(size);
         }
-        self.trim(held);
+        self.trim(held, pool);
         receipt
     }
 
     /// Drops the frames that nothing can need again.
     #[inline]
-    fn trim(&mut self, held: usize) {
+    fn trim(&mut self, held: usize, pool: &mut Pool) {
         while self.finished.index > 0 && self.taken.index > held && !self.is_tentative {
             let (size, cost) = (self.frames[0].size() as u64, self.frames[0].cost());
             if self.is_resumable && !self.is_acknowledged(0, self.start + size) {
                 break;
             }
-            self.frames.pop_front();
+            let frame = self.frames.pop_front().filter(|_| self.is_resumable);
+            if let Some(copy) = frame.and_then(Outgoing::into_trailer) {
+                pool.put(copy);
+            }
             (self.first, self.start, self.kept) =
                 (self.first + 1, self.start + size, self.kept - cost);
             self.taken.index -= 1;

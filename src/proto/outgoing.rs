@@ -11,7 +11,7 @@ use crate::transport::frame::{self, Body, Frame, Header};
 pub struct Outgoing {
     head: [u8; frame::LONGEST],
     body: Payload,
-    /// An active message's header, or the exposures of an offer.
+    /// An active message's header, the exposures of an offer, or a copy of what the fast path sent.
     trailer: Option<Buf>,
     receipt: Option<Receipt>,
 }
@@ -108,6 +108,11 @@ impl Outgoing {
     #[inline]
     pub fn cost(&self) -> usize {
         size_of::<Self>() + self.body.heap_len() + self.trailer.as_ref().map_or(0, Buf::len)
+    }
+
+    #[inline]
+    pub fn into_trailer(self) -> Option<Buf> {
+        self.trailer
     }
 
     /// Stops depending on the program's memory. False if there is no memory for a copy.

@@ -61,11 +61,16 @@ impl Buf {
     /// A copy of `parts`, end to end.
     pub fn concat(parts: &[Src<'_>]) -> Option<Self> {
         let buf = Self::new(parts.iter().map(|part| part.len()).sum())?;
-        let copy = |to: Dst<'_>, part: &Src<'_>| to.copy_from(*part);
+        buf.fill(parts);
+        Some(buf)
+    }
+
+    /// Copies `parts` to its start, end to end.
+    #[inline]
+    pub fn fill(&self, parts: &[Src<'_>]) {
         parts
             .iter()
-            .fold(0, |at, part| at + copy(buf.dst().skip(at), part));
-        Some(buf)
+            .fold(0, |at, part| at + self.dst().skip(at).copy_from(*part));
     }
 
     /// The memory that a buffer of `len` bytes takes.

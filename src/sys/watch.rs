@@ -328,4 +328,25 @@ mod verbs {
     fn this_kernel_is_found_to_count_events() {
         assert!(!is_before_5_15() && counts_events().unwrap());
     }
+
+    /// This is why `stamp` needs its system call.
+    #[test]
+    #[ignore = "needs userfaultfd: make test-verbs"]
+    fn an_address_is_free_before_its_loss_is_read() {
+        let (watcher, len) = (Watcher::get().unwrap(), rustix::param::page_size());
+        let page = Mapping::private(len, Place::ANYWHERE).unwrap();
+        let (range, before) = (range_of(&page), watcher.stamp().unwrap());
+        watcher.watch(range.clone()).unwrap();
+        std::thread::scope(|scope| {
+            let _reader_is_slow = watcher.shared.log.lock().unwrap();
+            scope.spawn(move || drop(page));
+            // SAFETY: this only asks whether the page is mapped.
+            while unsafe { libc::msync(range.start as *mut _, len, libc::MS_ASYNC) } == 0 {
+                std::thread::yield_now();
+            }
+            assert_eq!(watcher.shared.reads.load(Ordering::SeqCst), before);
+            assert_eq!(watcher.stamp(), None);
+        });
+        assert!(watcher.stamp().is_some_and(|it| it != before));
+    }
 }

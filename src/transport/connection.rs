@@ -188,6 +188,12 @@ pub trait Connection {
         Step::Refused
     }
 
+    /// As `access`, for a part of a put or get that other connections share. It is `Started` without
+    /// waiting for room if it can be, and a put ends only once no other device's write can pass it.
+    fn access_part(&mut self, _ticket: u64, _access: &Access<'_>) -> Step {
+        Step::Refused
+    }
+
     /// More will follow the next `access`, which may wait for them until the next poll. The
     /// worker is not armed.
     fn expect_more(&mut self) {}
@@ -259,6 +265,21 @@ pub enum Operation<'a> {
     Get(Dst<'a>),
     /// With the width of the word: 4 or 8.
     Atomic(AtomicOp, usize),
+}
+
+impl Access<'_> {
+    /// At most `len` bytes of a put or get, from `offset` on.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        Self {
+            operation: match self.operation {
+                Operation::Put(data) => Operation::Put(data.skip(offset).take(len)),
+                Operation::Get(into) => Operation::Get(into.skip(offset).take(len)),
+                atomic => atomic,
+            },
+            address: self.address + offset as u64,
+            target: self.target,
+        }
+    }
 }
 
 /// What a remote key tells transports about its region.

@@ -11,6 +11,7 @@ use crate::endpoint::{Endpoint, EndpointId, PeerId, RecvId};
 use crate::memory::RemoteKey;
 use crate::peer::{Lane, MAIN, Peer};
 use crate::proto::wire::{self, AmWord, Kind};
+use crate::sys::heap::Pool;
 use crate::sys::span::{self, Dst, Src};
 use crate::transport::devices::Registration;
 use crate::transport::frame::{self, Header};
@@ -140,7 +141,7 @@ fn split_plain(bytes: Src<'_>) -> Option<(Header, Src<'_>)> {
 #[inline(never)]
 fn send_on_lane(
     peer: &mut Peer,
-    limits: &Limits,
+    (limits, pool): (&Limits, &mut Pool),
     head: [u8; frame::SHORT],
     parts: &[Src<'_>],
     haste: Haste,
@@ -149,8 +150,9 @@ fn send_on_lane(
         &[data] | &[data, _] => (data.len(), data),
         _ => (parts.iter().map(|it| it.len()).sum(), Src::EMPTY),
     };
-    let conn = peer.main.conn_mut();
-    conn.is_some_and(|it| !limits.should_offer(it, len, 0, data, haste) && it.try_send(head, parts))
+    let conn = peer.main.conn();
+    conn.is_some_and(|it| !limits.should_offer(it, len, 0, data, haste))
+        && peer.main.try_send(head, parts, pool)
 }
 
 impl<N: Network> Worker<N> {
@@ -200,7 +202,7 @@ impl<N: Network> Worker<N> {
             || !fast.transport.capabilities().is_socket
                 && send_on_lane(
                     &mut self.peers[fast.peer],
-                    &self.limits,
+                    (&self.limits, &mut self.effects.pool),
                     head,
                     parts,
                     envelope.haste(),

@@ -375,7 +375,7 @@ impl<N: Network> Worker<N> {
             let lane = self.peers[id].lane_mut(number).expect("it was listed");
             lane.give_up(error);
             lane.connections.drop_all(error);
-            while let Some(receipt) = lane.poll_receipt() {
+            while let Some(receipt) = lane.poll_receipt(&mut self.effects.pool) {
                 self.sender[receipt.channel].handle_receipt(receipt.part, &mut self.effects.events);
             }
             let incoming = lane.incoming.take();

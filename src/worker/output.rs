@@ -224,7 +224,7 @@ impl<N: Network> Worker<N> {
             moved |= lane.write();
             let mut has_polled = false;
             loop {
-                while let Some(receipt) = lane.poll_receipt() {
+                while let Some(receipt) = lane.poll_receipt(&mut self.effects.pool) {
                     if let Some(channel) = self.sender.get_mut(receipt.channel) {
                         channel.handle_receipt(receipt.part, &mut self.effects.events);
                         self.agenda.channels.push(receipt.channel);

@@ -2,6 +2,8 @@
 
 use std::net::Ipv6Addr;
 
+use arrayvec::ArrayVec;
+
 use super::Limits;
 use super::device::DeviceState;
 use super::pull::{self, Descriptions};
@@ -12,7 +14,7 @@ use crate::gpu::Import;
 use crate::memory::device::DeviceBuffer;
 use crate::peer::{Lane, MAIN, MAX_LANES, Peer, Running};
 use crate::proto::outgoing::Outgoing;
-use crate::proto::send::{DEVICE_LANE, Guards, Path, Rma, RmaKind, Way};
+use crate::proto::send::{DEVICE_LANE, Guards, Parts, Path, Rma, RmaKind, Way};
 use crate::proto::wire;
 use crate::stats::{self, Stats};
 use crate::sys::heap::Buf;
@@ -361,13 +363,13 @@ impl<N: Network> Path for PeerPath<'_, N> {
             return lane.map_or_else(|| self.way_to_device(), Way::Direct);
         }
         // Behind unserved frames, a copy through memory would wait a round trip to save less than one.
-        if (capabilities.has_rdma || !follows_frames) && reaches(&&self.peer.main) {
-            return Way::Direct(MAIN);
-        }
+        let is_direct = (capabilities.has_rdma || !follows_frames) && reaches(&&self.peer.main);
         self.wish_for_rails(rma.kind.len());
-        match rma.may_wait() && self.can_stripe(rma.kind.len()) {
-            true => Way::Striped,
-            false => Way::Frames,
+        match (is_direct, rma.may_wait() && self.can_stripe(rma.kind.len())) {
+            (true, true) => Way::Shared,
+            (true, false) => Way::Direct(MAIN),
+            (false, true) => Way::Striped,
+            (false, false) => Way::Frames,
         }
     }
 
@@ -396,6 +398,31 @@ impl<N: Network> Path for PeerPath<'_, N> {
             }
         }
         (step, ticket)
+    }
+
+    fn share(&mut self, channel: SendId, rma: &Rma) -> Option<(u64, Parts)> {
+        let (access, len) = (rma.access()?, rma.kind.len());
+        let (main, ticket) = (self.main_kind(), self.peer.next_ticket());
+        let is_used = |lane: &Lane| {
+            Self::stripes(lane, main) && lane.conn().is_some_and(|it| it.reaches(&access))
+        };
+        let mut lanes: ArrayVec<_, MAX_LANES> =
+            self.peer.lanes_mut().filter(|it| is_used(it)).collect();
+        let mut weights = lanes.iter().map(|it| pull::weight(it.bandwidth)).sum();
+        let (mut offset, mut running) = (0, 0);
+        // The main lane comes last, and takes whatever the rails refuse.
+        while let Some(lane) = lanes.pop() {
+            let part = pull::take_share(len - offset, pull::weight(lane.bandwidth), &mut weights);
+            let conn = lane.conn_mut().filter(|_| part > 0);
+            let step = conn.map(|it| it.access_part(ticket, &access.part(offset, part)));
+            if step == Some(Step::Started) {
+                lane.connections
+                    .note_running(ticket, Running::Access(channel));
+                (offset, running) = (offset + part, running + 1);
+            }
+        }
+        let has_gap = offset < len;
+        (running > 0).then_some((ticket, Parts { running, has_gap }))
     }
 
     fn access_together(&mut self, accesses: &[Access<'_>]) -> usize {

@@ -41,6 +41,20 @@ pub fn describe(body: &mut Descriptions, name: u64, bandwidth: u32, own: &[u8]) 
     }
 }
 
+pub fn weight(bandwidth: u32) -> u128 {
+    bandwidth.max(1).into()
+}
+
+/// A lane's share of `len` bytes, in whole pages if it can be. `weights` are those of all lanes that
+/// have yet to take one.
+pub fn take_share(len: usize, weight: u128, weights: &mut u128) -> usize {
+    let all = std::mem::replace(weights, *weights - weight);
+    match (len as u128 * weight / all) as usize {
+        share @ 4096.. if share < len => share & !4095,
+        share => share,
+    }
+}
+
 impl<N: Network> Worker<N> {
     pub(super) fn start_pull(&mut self, id: TransferId) {
         let Some((via, sink, len, exposures)) = self.receiver.transfers.begin_pull(id) else {
@@ -101,7 +115,7 @@ impl<N: Network> Worker<N> {
                 && (gpu_port.is_none() || has_rdma(lane))
             {
                 sources
-                    .try_push((lane.number(), u128::from(bandwidth.max(1)), exposure))
+                    .try_push((lane.number(), weight(bandwidth), exposure))
                     .ok()?;
             }
         }
@@ -120,11 +134,7 @@ impl<N: Network> Worker<N> {
         let (mut offset, mut weights) = (0, sources.iter().map(|source| source.1).sum::<u128>());
         for &(number, weight, exposure) in &sources {
             let rest = into.skip(offset);
-            let part = match weight == weights {
-                true => rest,
-                false => rest.take((rest.len() as u128 * weight / weights) as usize & !4095),
-            };
-            weights -= weight;
+            let part = rest.take(take_share(rest.len(), weight, &mut weights));
             if part.is_empty() {
                 continue;
             }

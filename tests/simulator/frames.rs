@@ -94,7 +94,7 @@ impl Frames for FakeFrames {
         );
         let parts = [&[head.into()], parts].concat();
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        self.0.is_whole = self.0.kind == Kind::Shm && self.room().is_some_and(|room| room >= len);
+        self.0.is_whole = self.0.kind != Kind::Tcp && self.room().is_some_and(|room| room >= len);
         let is_sent = self.0.is_whole && self.0.write(&parts) == len;
         self.0.is_whole = false;
         is_sent

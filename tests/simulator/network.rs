@@ -217,6 +217,16 @@ impl FakeConnection {
     }
 }
 
+fn job_for(access: &Access<'_>) -> Job {
+    let remote = |len| memory(access.address, len);
+    let local = |bytes: Src<'_>| memory(address_of(bytes), bytes.len());
+    match access.operation {
+        Operation::Put(data) => Job::Copy(local(data).as_src(), remote(data.len()), None),
+        Operation::Get(into) => Job::Copy(remote(into.len()).as_src(), local(into.as_src()), None),
+        Operation::Atomic(op, width) => Job::Atomic(op, remote(width)),
+    }
+}
+
 impl Connection for FakeConnection {
     fn kind(&self) -> Kind {
         self.kind
@@ -313,22 +323,20 @@ impl Connection for FakeConnection {
     }
 
     fn access(&mut self, ticket: u64, access: &Access<'_>) -> Step {
-        let remote = |len| memory(access.address, len);
-        let local = |bytes: Src<'_>| memory(address_of(bytes), bytes.len());
-        let job = match access.operation {
-            Operation::Put(data) => Job::Copy(local(data).as_src(), remote(data.len()), None),
-            Operation::Get(into) => {
-                Job::Copy(remote(into.len()).as_src(), local(into.as_src()), None)
-            }
-            Operation::Atomic(op, width) => Job::Atomic(op, remote(width)),
-        };
         if self.kind == Kind::Verbs {
             let socket = &self.fabric.borrow().sockets[self.id];
             if socket.error.is_none() && (!socket.connected || socket.jobs.len() >= 3) {
                 return Step::Busy;
             }
         }
-        self.start(ticket, job, self.kind == Kind::Shm)
+        self.start(ticket, job_for(access), self.kind == Kind::Shm)
+    }
+
+    fn access_part(&mut self, ticket: u64, access: &Access<'_>) -> Step {
+        match self.is_connected() && self.fabric.borrow_mut().random.u8(..8) > 0 {
+            true => self.start(ticket, job_for(access), false),
+            false => Step::Refused,
+        }
     }
 
     fn access_together(&mut self, accesses: &[Access<'_>]) -> usize {

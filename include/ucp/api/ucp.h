@@ -834,8 +834,9 @@ ucs_status_t ucp_init_version(unsigned int api_major_version,
 /** Frees a context. */
 void ucp_cleanup(ucp_context_h context_p);
 
-/** Describes a context. Its memory types are those that it can move: host memory. */
-ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t *attr);
+/** Describes a context. Its memory types are those that it can move: host memory, and CUDA's if there is a driver. */
+ucs_status_t ucp_context_query(ucp_context_h context_p,
+                               ucp_context_attr_t *attr);
 
 /**
  * Makes a datatype whose buffers the functions in `ops` pack and unpack. `ops` is copied.
@@ -917,7 +918,7 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
  *
  * Peers on this host map an allocation, and then reach it with no help from this process. The
  * program's own memory is reached by cross-memory attach, by an RDMA device, or through this
- * context's workers as they progress. GPU memory gives `UCS_ERR_UNSUPPORTED`.
+ * context's workers as they progress. GPU memory is detected, and is allocated if the memory type asks for it.
  */
 ucs_status_t ucp_mem_map(ucp_context_h context,
                          const ucp_mem_map_params_t *params,

@@ -199,11 +199,8 @@ pub(super) unsafe fn map(
         ));
     } else {
         // SAFETY: the program keeps the range valid until it unmaps it.
-        lent(
-            context,
-            unsafe { Dst::from_raw(address.cast(), len) },
-            label,
-        )?
+        let range = unsafe { Dst::from_raw(address.cast(), len) };
+        lent(context, range, label)?
     };
     // A device has no 32-bit atomics, and its 64-bit ones would not exclude the processor's.
     let mode = context.core.devices.settings.ib.device_atomics;

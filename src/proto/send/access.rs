@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::path::{Emitter, Path, Progress, Wait, Way};
+use super::path::{Emitter, Parts, Path, Progress, Wait, Way};
 use super::stripes::Stripes;
 use crate::error::{Error, Result};
 use crate::memory::device::{DeviceBuffer, Outflow};
@@ -210,6 +210,8 @@ pub(super) enum Ended {
 pub(super) struct Accesses {
     /// Those that connections are running, by ticket.
     direct: BTreeMap<u64, Rma>,
+    /// Those of them that are in parts. They are all puts or all gets.
+    shared: BTreeMap<u64, Parts>,
     pub stripes: Stripes,
     awaited: VecDeque<Awaited>,
     /// How many of those are gets.
@@ -230,6 +232,7 @@ impl Accesses {
     pub fn new(epoch: u64) -> Self {
         Self {
             direct: BTreeMap::new(),
+            shared: BTreeMap::new(),
             stripes: Stripes::default(),
             awaited: VecDeque::new(),
             gets: 0,
@@ -292,6 +295,12 @@ impl Accesses {
         matches!(self.awaited.back(), Some(Awaited::Flush(..)))
     }
 
+    #[inline]
+    fn shares_puts(&self) -> bool {
+        let oldest = self.shared.first_key_value();
+        oldest.is_some_and(|(ticket, _)| matches!(self.direct[ticket].kind, RmaKind::Put(_)))
+    }
+
     /// Lets an operation of `epoch` start, in some way, once it can pass no fence.
     #[inline]
     pub fn admit<P: Path>(
@@ -302,7 +311,9 @@ impl Accesses {
     ) -> std::result::Result<(), Wait> {
         let as_frames = way == Way::Frames;
         // With one link, nothing passes a put, and programs that use no fence count on that.
-        if way != Way::Striped && self.stripes.has_puts() {
+        if way != Way::Striped && self.stripes.has_puts()
+            || way != Way::Shared && self.shares_puts()
+        {
             return Err(Wait::Answer);
         }
         if self.is_idle() {
@@ -409,8 +420,9 @@ impl Accesses {
                 let rma = slot.take().expect("it has not started");
                 self.stripes.add(out.path.next_ticket(), rma);
             }
+            Way::Shared if self.start_shared(slot, out, events)? => {}
             Way::Direct(lane) if self.start_direct(slot, lane, out, events)? => {}
-            Way::Direct(_) | Way::Frames => {
+            Way::Shared | Way::Direct(_) | Way::Frames => {
                 let rma = slot.as_mut().expect("it has not started");
                 let result = self.emit(rma, out);
                 if result.is_ok() || rma.progress.sent.is_some() {
@@ -448,6 +460,27 @@ impl Accesses {
             events.complete(rma.progress.token, Ok(()));
         }
         count
+    }
+
+    /// As `start_direct`, for several connections. No part may pass what one of them runs alone.
+    fn start_shared<P: Path>(
+        &mut self,
+        slot: &mut Option<Rma>,
+        out: &mut Emitter<'_, P>,
+        events: &mut Events,
+    ) -> std::result::Result<bool, Wait> {
+        let rma = slot.as_ref().expect("it has not started");
+        let is_put = matches!(rma.kind, RmaKind::Put(_));
+        let has_other_kind = !self.shared.is_empty() && self.shares_puts() != is_put;
+        if has_other_kind || self.direct.len() > self.shared.len() {
+            return Err(Wait::Answer);
+        }
+        let Some((ticket, parts)) = out.path.share(out.channel, rma) else {
+            return self.start_direct(slot, 0, out, events);
+        };
+        self.shared.insert(ticket, parts);
+        self.direct.extend(slot.take().map(|rma| (ticket, rma)));
+        Ok(true)
     }
 
     /// Gives the operation to a connection. False if that refuses it.
@@ -540,7 +573,22 @@ impl Accesses {
 
     /// Ends an operation that a connection ran. An atomic that failed may have been applied, so it
     /// is never tried again.
-    pub fn handle_outcome(&mut self, ticket: u64, outcome: Outcome, events: &mut Events) -> Ended {
+    pub fn handle_outcome(
+        &mut self,
+        ticket: u64,
+        mut outcome: Outcome,
+        events: &mut Events,
+    ) -> Ended {
+        if let Some(parts) = self.shared.get_mut(&ticket) {
+            parts.running -= 1;
+            parts.has_gap |= outcome.is_err();
+            if parts.running > 0 {
+                return Ended::Over;
+            }
+            if self.shared.remove(&ticket).is_some_and(|it| it.has_gap) {
+                outcome = Err(Error::Unreachable);
+            }
+        }
         let Some(rma) = self.direct.remove(&ticket) else {
             return Ended::Over;
         };

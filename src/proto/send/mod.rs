@@ -15,7 +15,7 @@ pub use self::access::{LONGEST_BATCHED, MAX_TOGETHER, Rma, RmaKind, store_word};
 pub use self::channel::{Ending, Phase, Polled, SendChannel};
 pub use self::message::{Envelope, Message, Source};
 pub use self::offer::{OfferId, PACKED_PIECE};
-pub use self::path::{DEVICE_LANE, Guards, Path, Recalled, Wait, Way};
+pub use self::path::{DEVICE_LANE, Guards, Parts, Path, Recalled, Wait, Way};
 use super::{Events, Token};
 use crate::endpoint::{EndpointId, Pairing, SendId};
 

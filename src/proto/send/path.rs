@@ -70,12 +70,22 @@ pub enum Way {
     Mapped,
     /// The connection of the lane with this number runs it, or a device does under `DEVICE_LANE`.
     Direct(u8),
+    /// The connections of several lanes run a part of it each.
+    Shared,
     /// The target's worker serves it.
     Frames,
     /// The same, in pieces on several lanes.
     Striped,
     /// A connection for it is on its way.
     Later,
+}
+
+/// What connections still run of a `Way::Shared` operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Parts {
+    pub running: u8,
+    /// Some part was refused or has failed.
+    pub has_gap: bool,
 }
 
 /// What became of an operation's frames when its program wanted its buffer back.
@@ -156,6 +166,10 @@ pub trait Path {
 
     /// Starts an operation on that lane's connection, under the ticket that it returns.
     fn access(&mut self, lane: u8, channel: SendId, rma: &Rma) -> (Step, u64);
+
+    /// Starts the parts of a `Way::Shared` operation, all under the ticket that it returns. `None` if no
+    /// connection takes any.
+    fn share(&mut self, channel: SendId, rma: &Rma) -> Option<(u64, Parts)>;
 
     /// See `Connection::access_together`. Only the main lane's connection is asked.
     fn access_together(&mut self, accesses: &[Access<'_>]) -> usize;

@@ -60,6 +60,15 @@ impl VerbsConnection {
         })
     }
 
+    #[inline]
+    fn hints_for(&self, access: &Access<'_>) -> Hints {
+        match access.operation {
+            Operation::Put(data) => self.hints(data),
+            Operation::Get(into) => self.hints(into.as_src()),
+            Operation::Atomic(..) => Hints::default(),
+        }
+    }
+
     /// The link whose queue pair takes new operations, or will once it is connected.
     #[inline]
     fn carrier(&self) -> Option<Shared<Link>> {
@@ -67,6 +76,13 @@ impl VerbsConnection {
             Some(session) => session.carrier(),
             None => Some(self.link.clone()),
         }
+    }
+
+    /// An operation that needs no call from its target is worth a queue pair at once.
+    #[inline]
+    fn link_for_access(&self) -> Option<Shared<Link>> {
+        self.carrier()
+            .or_else(|| self.session()?.promote(&self.hub))
     }
 
     /// Every link that may have operations.
@@ -234,17 +250,9 @@ impl Connection for VerbsConnection {
     }
 
     fn access(&mut self, ticket: u64, access: &Access<'_>) -> Step {
-        let mut hints = match access.operation {
-            Operation::Put(data) => self.hints(data),
-            Operation::Get(into) => self.hints(into.as_src()),
-            Operation::Atomic(..) => Hints::default(),
-        };
+        let mut hints = self.hints_for(access);
         hints.is_batched = std::mem::take(&mut self.is_batching);
-        // An operation that needs no call from its target is worth a queue pair at once.
-        let Some(link) = self
-            .carrier()
-            .or_else(|| self.session()?.promote(&self.hub))
-        else {
+        let Some(link) = self.link_for_access() else {
             return Step::Refused;
         };
         self.hub.change(&link, |link| {
@@ -256,6 +264,17 @@ impl Connection for VerbsConnection {
             link.wants_room |= step == Step::Busy;
             step
         })
+    }
+
+    fn access_part(&mut self, ticket: u64, access: &Access<'_>) -> Step {
+        let hints = self.hints_for(access);
+        let start = |link: &mut Link| {
+            let sends = link.sends.as_ref().filter(|_| link.is_live())?;
+            link.direct.access_part(sends, ticket, access, hints)
+        };
+        let link = self.link_for_access();
+        let step = link.and_then(|link| self.hub.change(&link, start));
+        step.unwrap_or(Step::Refused)
     }
 
     fn finished(&mut self) -> Option<(u64, Outcome)> {

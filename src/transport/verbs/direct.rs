@@ -34,6 +34,8 @@ pub enum Ending {
     Plain,
     /// The request's buffer holds what goes here.
     Copy(Dst<'static>),
+    /// The peer's device has a put, which may not be in its memory yet.
+    Written,
     /// A pull has its data, which holds if the peer's epoch is still this.
     Pulled(u64),
     /// The result is that epoch.
@@ -292,6 +294,36 @@ impl Direct {
         Step::Started
     }
 
+    /// See `Connection::access_part`.
+    pub fn access_part(
+        &mut self,
+        sends: &Sends,
+        ticket: u64,
+        access: &Access<'_>,
+        mut hints: Hints,
+    ) -> Option<Step> {
+        let (data, rights, verb, ending): (_, _, fn(_) -> _, _) = match access.operation {
+            Operation::Put(data) => (data, Rights::NONE, Verb::Write, Ending::Written),
+            Operation::Get(into) => (
+                into.as_src(),
+                Rights::LOCAL_WRITE,
+                Verb::Read,
+                Ending::Plain,
+            ),
+            Operation::Atomic(..) => return None,
+        };
+        self.backlog.push_back(Transfer {
+            ticket,
+            verb,
+            remote: remote(sends, access)?,
+            region: hints.any_region(sends, data, rights)?,
+            address: data.as_ptr().addr(),
+            left: data.len(),
+            ending,
+        });
+        Some(Step::Started)
+    }
+
     #[inline]
     fn try_atomic(&mut self, sends: &mut Sends, ticket: u64, attempt: Attempt) {
         self.is_swapping = !attempt.is_native();
@@ -357,6 +389,12 @@ impl Direct {
                         into.copy_from(sends.rail.send_buffers.bytes(buffer).as_src());
                         Ok(0)
                     }),
+                    // A read through the same device pushes its earlier writes to memory.
+                    Ending::Written => {
+                        let verb = Verb::Read(sends.peer.words.offset(OWN_EPOCH));
+                        fetch(sends, ticket, verb, Ending::Plain);
+                        None
+                    }
                     // A device answers reads in order, but may fetch their bytes in any order. So
                     // the epoch is read only now. A fence would hold up all later requests too.
                     Ending::Pulled(epoch) => {

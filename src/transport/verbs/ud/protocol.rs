@@ -16,11 +16,13 @@ use crate::sys::bytes::Reader;
 use crate::sys::span::Src;
 
 pub const HEADER: usize = 22;
-/// Segments that a receiver keeps for its reader, and that a sender keeps until they are there.
+/// Segments that a receiver keeps for its reader.
 const WINDOW: u32 = 64;
 /// How many may be under way at first, and at least. Loss halves the number, and progress adds one.
 const FIRST_BURST: u8 = 16;
 const LEAST_BURST: u8 = 2;
+/// The segments by which a write that must be whole commonly runs past its room.
+const OVERSHOOT: usize = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -120,7 +122,13 @@ impl Default for Traffic {
 
 impl Traffic {
     fn awaits_peer(&self) -> bool {
-        !self.output.is_empty() || self.probe.is_some()
+        !self.output.is_empty() || self.probe.is_some() || self.wants_room
+    }
+
+    /// Whether a write would leave at once. One that waited here would be lost if its program exited,
+    /// though its send had completed. `credit` is for the output and what follows it.
+    fn has_room(&self, credit: usize) -> bool {
+        self.output.len() < usize::from(self.burst).min(credit.saturating_sub(OVERSHOOT))
     }
 
     fn slow_down(&mut self) {
@@ -142,6 +150,8 @@ impl<A> Stream<A> {
             .min(ahead(self.limit, self.acknowledged));
         match traffic.repair {
             Some(true) if end > 0 => Some(0),
+            // A new segment was admitted by `has_room`.
+            _ if traffic.cursor == traffic.seen => Some(traffic.cursor).filter(|&it| it < end),
             _ => Some(traffic.cursor).filter(|&it| it < end.min(traffic.burst.into())),
         }
     }
@@ -174,7 +184,8 @@ impl<A> Stream<A> {
             traffic.repair = Some(true);
             traffic.slow_down();
         }
-        traffic.output.len() < WINDOW as usize && std::mem::take(&mut traffic.wants_room)
+        traffic.has_room(ahead(self.limit, self.acknowledged))
+            && std::mem::take(&mut traffic.wants_room)
     }
 
     /// Says whether the reader has something new.
@@ -293,8 +304,8 @@ impl<A> Streams<A> {
     /// there are so many. After a short count, the stream becomes ready once it has room.
     pub fn write(&mut self, id: Id, parts: &[Src<'_>], whole: usize, now: Duration) -> usize {
         let mut taken = 0;
-        self.add_output(id, now, |traffic, segment_len| {
-            let is_full = |it: &Traffic| it.output.len() >= WINDOW as usize;
+        self.add_output(id, now, |traffic, segment_len, credit| {
+            let is_full = |it: &Traffic| !it.has_room(credit);
             let whole = if is_full(traffic) { 0 } else { whole };
             for &(mut part) in parts {
                 while !part.is_empty() {
@@ -322,19 +333,19 @@ impl<A> Streams<A> {
 
     /// Queues a short segment of another kind, room or no room.
     pub fn push(&mut self, id: Id, segment: Segment, now: Duration) {
-        self.add_output(id, now, |traffic, _| traffic.output.push_back(segment));
+        self.add_output(id, now, |traffic, _, _| traffic.output.push_back(segment));
     }
 
-    fn add_output(&mut self, id: Id, now: Duration, add: impl FnOnce(&mut Traffic, usize)) {
+    fn add_output(&mut self, id: Id, now: Duration, add: impl FnOnce(&mut Traffic, usize, usize)) {
         self.change(id, Some(now), |stream| {
             if stream.is_live() {
-                let is_blocked = stream.limit == stream.acknowledged;
+                let credit = ahead(stream.limit, stream.acknowledged);
                 let traffic = stream.traffic.get_or_insert_default();
                 // The first output always sends something, which wakes whoever keeps the timers.
-                if is_blocked && !traffic.awaits_peer() {
+                if credit <= OVERSHOOT && !traffic.awaits_peer() {
                     traffic.probe = Some(true);
                 }
-                add(traffic, stream.segment_len.into());
+                add(traffic, stream.segment_len.into(), credit);
             }
             false
         });

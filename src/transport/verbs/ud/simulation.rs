@@ -152,3 +152,19 @@ fn a_hundred_thousand_peers_take_under_100_bytes_each() {
     assert_eq!((answers, busy), (PEERS, 0));
     assert!(bytes < 100 * PEERS as usize, "{bytes} bytes");
 }
+
+/// Its program may exit as soon as a write is taken.
+#[test]
+fn what_a_write_takes_leaves_at_once() {
+    let mut world = World::new(1, 1, 0);
+    for _ in 0..200 {
+        let taken = world.sides[0].write(Id(0), &[[7; 250][..].into()], 250, world.now);
+        let (mut sent, now) = (0, world.now);
+        while world.sides[0].poll_transmit(|_, header, body| {
+            sent += body.len();
+            world.wire.push(Reverse((now, 1, [header, body].concat())));
+        }) {}
+        assert_eq!(sent, taken);
+        world.step();
+    }
+}
