@@ -283,6 +283,34 @@ CASE(stale_key, PEER | EXTRA, "a key no longer writes once its region is unmappe
     }
 }
 
+CASE(stale_key_after_cancel, PEER | EXTRA, "a cancelled worker flush does not hide a put's failure")
+{
+    ucp_rkey_h rkey = establish_rma();
+
+    if (side == B) {
+        OK(ucp_mem_unmap(context, memh));
+        memh = NULL;
+    }
+    barrier(no_progress);
+    if (side == A) {
+        post_put(&ops[0], rkey, SMALL, 8);
+        void *flush = ucp_worker_flush_nbx(worker, PARAM(begin(&ops[1])));
+        posted(&ops[1], flush);
+        if (UCS_PTR_IS_PTR(flush)) {
+            ucp_request_cancel(worker, flush);
+        }
+    }
+    barrier(no_progress);
+    idle(0.05);
+    if (side == A) {
+        post_flush(&ops[2], &peer);
+        int failures = finish_all(3, "put and flushes") - (ops[1].status == UCS_ERR_CANCELED);
+        EXPECT(failures > 0 || peer.errors);
+        ucp_rkey_destroy(rkey);
+    }
+    barrier(progress);
+}
+
 CASE(exported_handle, ONCE | EXTRA,
      "another process can import an exported allocation, and send from it")
 {

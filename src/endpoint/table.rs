@@ -218,7 +218,9 @@ impl Endpoints {
     /// Whether the program can ever read stream bytes that come for this endpoint.
     pub fn reads_stream(&self, id: EndpointId) -> bool {
         self.usable(id).is_some_and(|it| {
-            it.owner != Owner::StandIn || it.pairing.is_connection() || self.is_adoptable(id)
+            // A client's stand-in is for an endpoint that the program has closed.
+            let is_offered = it.pairing.is_connection() && !it.pairing.is_client();
+            it.owner != Owner::StandIn || is_offered || self.is_adoptable(id)
         })
     }
 

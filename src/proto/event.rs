@@ -233,7 +233,7 @@ impl Events {
             Event::Done(done, completion) if done.0.get() == token => Some(&mut completion.result),
             _ => None,
         });
-        result.map(|it| *it = it.and(Err(error))).is_some()
+        result.map(|it| *it = Err(error)).is_some()
     }
 
     /// Whether no operation but this one has an event.
@@ -258,11 +258,21 @@ impl Events {
         }))
     }
 
+    /// A failure that the group has been told of is reported now, since no later flush will find it.
     pub fn cancel_group(&mut self, token: Token) {
-        let before = self.groups.len();
-        self.groups.retain(|_, group| group.token != token);
-        if self.groups.len() < before {
-            self.complete(token, Err(Error::Canceled));
+        let id = self.groups.iter().find(|it| it.1.token == token);
+        if let Some(group) = id.map(|it| it.0).and_then(|id| self.groups.remove(id)) {
+            self.complete(token, group.result.and(Err(Error::Canceled)));
+        }
+    }
+
+    /// Whether the program will hear how this waiter's flush ends.
+    #[inline]
+    pub fn is_awaited(&self, waiter: Waiter) -> bool {
+        match waiter {
+            Waiter::Request(_) => true,
+            Waiter::Group(id) => self.groups.contains_key(id),
+            Waiter::Nobody => false,
         }
     }
 
@@ -274,7 +284,11 @@ impl Events {
                     return;
                 };
                 group.channels -= 1;
-                group.result = group.result.and(result);
+                // The program knows of its own forced closes, so any other failure is the news.
+                group.result = match group.result {
+                    Err(Error::Canceled) => result.and(group.result),
+                    known => known.and(result),
+                };
                 if group.channels == 0 {
                     let (token, result) = (group.token, group.result);
                     self.groups.remove(id);

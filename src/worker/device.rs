@@ -147,8 +147,14 @@ impl<N: Network> Worker<N> {
     }
 
     /// Whether copies wait or run, of whose end no notice tells.
+    pub fn is_copying(&self) -> bool {
+        self.effects.landings.has_writes()
+            || self.device.sharing.as_ref().is_some_and(|it| it.is_busy())
+    }
+
+    /// The same, or whether a request has yet to hear that its copy failed.
     #[inline(always)]
-    pub fn awaits_device(&self) -> bool {
+    pub(super) fn awaits_device(&self) -> bool {
         self.effects.landings.is_busy()
             || self.device.sharing.as_ref().is_some_and(|it| it.is_busy())
     }

@@ -125,11 +125,12 @@ impl<N: Network> Worker<N> {
     /// As `conclude`, for an operation that must not be reported before any other event.
     pub(super) fn conclude_last(&mut self, token: Token, ticket: Ticket) -> Started {
         self.settle();
-        if self.effects.events.len() == 1 {
-            return self.conclude(token, ticket);
-        }
+        let events = &mut self.effects.events;
+        let completion = (events.len() == 1).then(|| events.retract(token));
         self.rouse_for_work();
-        Started::Pending(ticket)
+        completion
+            .flatten()
+            .map_or(Started::Pending(ticket), Started::Done)
     }
 
     #[inline]

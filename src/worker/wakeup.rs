@@ -161,7 +161,7 @@ impl Worker<Host> {
     }
 
     fn arm_network(&mut self) -> bool {
-        let may_sleep = !self.awaits_device() || self.arm_device();
+        let may_sleep = !self.is_copying() || self.arm_device();
         if may_sleep && !self.has_work() {
             self.net.arm(&mut self.agenda.notices);
         }

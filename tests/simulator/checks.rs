@@ -100,6 +100,8 @@ impl World {
             "I8: an endpoint fails though its peer can be reached: side {index}, {error:?}"
         );
         let side = &mut self.sides[index];
+        // An endpoint whose data a GPU has failed to copy ends as by a forced close.
+        side.aborted |= error == Error::Io && crate::gpu::has_failed();
         assert!(
             !std::mem::replace(&mut side.failed, true),
             "I4: an endpoint fails twice: side {index}"

@@ -163,7 +163,7 @@ impl World {
                 ..
             }) => match fabric.hosts[index].life {
                 Life::Running => {
-                    worker.has_work() || worker.awaits_device() || fabric.has_notice(index)
+                    worker.has_work() || worker.is_copying() || fabric.has_notice(index)
                 }
                 Life::Computing => worker.needs_service() && !self.is_served,
                 _ => false,

@@ -46,6 +46,7 @@ pub struct Landings {
     pub stager: Option<SharedStager>,
     /// Something has not landed, or a request has yet to hear that its bytes did not.
     is_busy: bool,
+    has_writes: bool,
     has_puts: bool,
     /// Completions of gets, which wait for the batch to fill.
     held: Vec<Event>,
@@ -59,6 +60,11 @@ impl Landings {
         self.is_busy
     }
 
+    /// Whether something has not landed.
+    pub fn has_writes(&self) -> bool {
+        self.has_writes
+    }
+
     /// Whether a peer's put has not landed.
     #[inline(always)]
     pub fn has_puts(&self) -> bool {
@@ -70,7 +76,8 @@ impl Landings {
     }
 
     fn begin(&mut self) -> &SharedStager {
-        (self.is_busy, self.count) = (true, self.count.wrapping_add(1));
+        (self.is_busy, self.has_writes) = (true, true);
+        self.count = self.count.wrapping_add(1);
         self.stager
             .as_ref()
             .expect("only a worker with a stager takes device memory")
@@ -111,7 +118,8 @@ impl Landings {
         stager.failures.retain(|&(writer, error)| {
             !matches!(writer, Writer::Request(token) if events.spoil(token, error))
         });
-        (self.is_busy, self.has_puts) = (stager.failures.iter().any(is_of_request), false);
+        self.is_busy = stager.failures.iter().any(is_of_request);
+        (self.has_writes, self.has_puts) = (false, false);
     }
 
     /// The first failure among a channel's puts that have ended, since this was last asked.

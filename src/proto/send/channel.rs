@@ -459,7 +459,7 @@ impl SendChannel {
             && count <= self.finished
         {
             self.behind_frames.pop_front();
-            if waiter != Waiter::Nobody {
+            if events.is_awaited(waiter) {
                 let result = *self.accesses.fault();
                 if result.is_err() && !self.has_late_access && !self.has_flush() {
                     *self.accesses.fault() = Ok(());
