@@ -27,6 +27,10 @@ const READ_AHEAD: usize = 4 << 10;
 const EAGER_LIMIT: usize = 256 << 10;
 /// From here, a body is worth a read of its own.
 const LONG_BODY: usize = 16 << 10;
+/// Each read costs the sender an acknowledgement to process. So while this much of a body is missing,
+/// the next read waits for as long as a link of 100 Gb/s would take to bring it.
+const AWAITED_BODY: usize = 64 << 10;
+const BYTES_PER_NANOSECOND: u64 = 12;
 /// Sending with no copy costs a round trip, which must be shorter than a copy of so many bytes for
 /// each of its microseconds.
 const COPIED_PER_MICROSECOND: u128 = 16 << 10;
@@ -50,6 +54,8 @@ pub(super) struct TcpConnection {
     reset: bool,
     /// A send with no copy has failed, so none is tried again.
     must_copy: bool,
+    /// See `AWAITED_BODY`.
+    next_read: Duration,
 }
 
 impl TcpConnection {
@@ -99,6 +105,7 @@ impl TcpConnection {
             ahead: INPUT_BUFFER,
             reset: false,
             must_copy: false,
+            next_read: Duration::ZERO,
         };
         if let Some(patience) = connection.shared.devices.settings.keepalive_interval {
             connection.set_patience(patience);
@@ -144,12 +151,22 @@ impl TcpConnection {
             }
             return Ok(0);
         }
+        if direct.len() >= AWAITED_BODY && clock::now() < self.next_read {
+            return Ok(0);
+        }
         let buffer = self.shared.input_buffer().ok_or(Error::NoMemory)?;
         if !direct.is_empty() {
             self.ahead = READ_AHEAD;
         }
         let parts = [direct, buffer.dst().take(self.ahead)];
         let received = socket::receive(&self.socket.fd, &parts[usize::from(direct.is_empty())..]);
+        let missing = direct
+            .len()
+            .saturating_sub(*received.as_ref().unwrap_or(&0));
+        if missing >= AWAITED_BODY {
+            self.next_read =
+                clock::now() + Duration::from_nanos(missing as u64 / BYTES_PER_NANOSECOND);
+        }
         self.take_input(buffer, direct.len(), received)
     }
 
@@ -278,6 +295,7 @@ impl Connection for TcpConnection {
         !self.must_copy
             && len > EAGER_LIMIT
             && socket::tcp_health(&self.socket.fd).is_ok_and(|it| pays(it.round_trip))
+            && self.shared.trials.choose()
     }
 }
 
@@ -301,6 +319,10 @@ impl Stream for TcpConnection {
                 let rest = || socket::send(&self.socket.fd, &[body.skip(first[1].len())]);
                 sent + if sent == half { rest().unwrap_or(0) } else { 0 }
             })
+        } else if total >= EAGER_LIMIT {
+            let (start, trials) = (clock::now(), &self.shared.trials);
+            socket::send(&self.socket.fd, parts)
+                .inspect(|&sent| trials.note(false, clock::now() - start, sent))
         } else {
             socket::send(&self.socket.fd, parts)
         };
@@ -320,6 +342,7 @@ impl Stream for TcpConnection {
             return 0;
         }
         let pipe = (!self.must_copy).then(|| self.shared.pipe.take().or_else(|| Pipe::new().ok()));
+        let start = clock::now();
         let (sent, pipe) = match pipe.flatten() {
             Some(pipe) => pipe.send(&self.socket.fd, parts),
             None => (0, None),
@@ -329,6 +352,7 @@ impl Stream for TcpConnection {
             return sent + write_copies(self, parts, sent);
         }
         self.shared.pipe.set(pipe);
+        self.shared.trials.note(true, clock::now() - start, sent);
         self.note_output(sent, parts.iter().map(|it| it.0.len()).sum());
         sent
     }

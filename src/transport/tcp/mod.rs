@@ -6,6 +6,7 @@ mod listen;
 mod port;
 mod route;
 mod socket;
+mod trials;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -66,6 +67,7 @@ struct Shared {
     spare_buffer: Cell<Option<Buf>>,
     /// For sends with no copy. It is made for the first.
     pipe: Cell<Option<Pipe>>,
+    trials: trials::Trials,
 }
 
 impl Shared {
@@ -112,6 +114,7 @@ impl Tcp {
             devices: devices.clone(),
             last_id: Cell::new(0),
             pipe: Cell::new(None),
+            trials: Default::default(),
             sockets: RefCell::default(),
             watched: RefCell::default(),
             busy: Busy::default(),
