@@ -57,6 +57,19 @@ pub fn demote(address: *const u8) {
     let _ = address;
 }
 
+/// Whether `demote` does anything on this processor.
+pub fn can_demote() -> bool {
+    static CAN: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    #[cfg(target_arch = "x86_64")]
+    let ask = || {
+        use std::arch::x86_64::{__cpuid, __cpuid_count};
+        __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let ask = || false;
+    *CAN.get_or_init(ask)
+}
+
 /// How many `spin_loop` hints take about this long. One takes from 1 to 50 ns, by the processor.
 pub fn pauses_in(time: Duration) -> u8 {
     const SAMPLE: u32 = 32;

@@ -107,13 +107,13 @@ impl Mapping {
         // SAFETY: the pages stay mapped while `self` is borrowed.
         unsafe { Dst::from_raw(self.start.as_ptr(), self.len) }
     }
+}
 
-    /// Backs the pages with memory now, so that their first use does not fault. Best effort.
-    pub fn populate(&self) {
-        let advice = rustix::mm::Advice::LinuxPopulateWrite;
-        // SAFETY: the advice changes no contents.
-        _ = unsafe { rustix::mm::madvise(self.start.as_ptr().cast(), self.len, advice) };
-    }
+/// Backs whole pages with memory now, so that their first use does not fault. Best effort.
+pub fn populate(pages: Dst<'_>) {
+    let advice = rustix::mm::Advice::LinuxPopulateWrite;
+    // SAFETY: the advice changes no contents.
+    _ = unsafe { rustix::mm::madvise(pages.as_ptr().cast(), pages.len(), advice) };
 }
 
 impl Drop for Mapping {

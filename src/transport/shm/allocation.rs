@@ -141,7 +141,7 @@ impl Allocation {
     }
 
     pub fn populate(&self) {
-        self.mapping.populate();
+        mapping::populate(self.mapping.bytes());
     }
 
     pub fn share(&self) -> Option<Share> {

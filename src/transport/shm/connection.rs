@@ -31,6 +31,9 @@ const RECORDS_PER_LAP: usize = 256;
 const ERRANDS_PER_LAP: usize = 8;
 /// Most records are far shorter than the space that is reserved for them.
 const RESERVES_PER_LAP: usize = 7;
+/// Once short records have filled so much of a new ring, its first lap is given all of its pages in
+/// one call. A fault on each side for each page costs more than all the messages on it.
+const TRIAL: usize = 2 << 10;
 /// The least for a writer that does not wait for answers.
 const BURST_LAP: usize = 256 << 10;
 /// The most for long records. With more, the ring and the program's data evict each other.
@@ -157,6 +160,15 @@ impl ShmConnection {
         let wanted = match pair.peer().longest_lap.load(Relaxed) as usize {
             0 => wanted,
             longest => wanted.min(longest.max(FIRST_LAP)),
+        };
+        let wanted = match pair.writer.position() as usize {
+            _ if len > TRIAL / 8 => wanted,
+            0 => TRIAL,
+            1..=TRIAL => {
+                pair.writer.memory().populate();
+                wanted
+            }
+            _ => wanted,
         };
         let grow = || {
             self.table

@@ -14,7 +14,7 @@ use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
 
 /// Shorter copies always go through the cache. From here, the C library copies with `rep movsb`.
-const LONG: usize = (2 << 10) + 128;
+pub const LONG: usize = (2 << 10) + 128;
 /// Of so many long copies, one of each kind is timed.
 const PERIOD: u16 = 64;
 /// The same, after a trial that the cache has clearly won. A trial can cost as much as four copies.

@@ -32,7 +32,7 @@ const BURST_LEAD: usize = 768;
 /// Up to here, a record that is awaited arrives sooner from the shared cache than from its writer's.
 const DEMOTED: usize = (4 << 10) + LINE;
 
-/// The most that is prepared for the next record.
+/// The most that is prepared for the next record of a burst.
 const PREPARED: usize = (4 << 10) + LINE;
 
 /// From here, the time of a cross-memory read says what a byte costs.
@@ -55,6 +55,7 @@ pub struct Pair {
     /// Whether polling must look at more than the ring: see `has_other_work`.
     pub alert: Cell<bool>,
     pub peer_sleeps: bool,
+    demotes: bool,
     /// The reader's position when a write last found no room.
     pub blocked_at: Cell<Option<u64>>,
     /// The next record's space is lent out, so nothing else may be written.
@@ -123,6 +124,7 @@ impl Pair {
             heard: Cell::new(0),
             alert: Cell::new(false),
             peer_sleeps,
+            demotes: cpu::can_demote(),
             blocked_at: Cell::new(None),
             is_lent: Cell::new(false),
             may_help: Cell::new(false),
@@ -314,11 +316,14 @@ impl Pair {
         if !self.follow_burst(next, if is_cached { len.min(PREPARED) } else { 0 }) && is_cached {
             // The reader is polling the first line of this record, and will be of the next.
             let mut line = record.as_ptr().map_addr(|it| it | (LINE - 1));
-            while len <= DEMOTED && line < last {
+            while self.demotes && len <= DEMOTED && line < last {
                 line = line.wrapping_add(LINE);
                 cpu::demote(line);
             }
-            prefetch(next, LINE..LINE + ring::MARK + len.min(PREPARED));
+            // The lines of a longer one come sooner if its copy asks for them itself.
+            if len < copier::LONG {
+                prefetch(next, LINE..LINE + ring::MARK + len);
+            }
         }
         self.notify_if_wished();
     }

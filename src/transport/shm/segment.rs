@@ -250,6 +250,10 @@ impl RingMemory {
         self.mask.get() + ring::UNIT
     }
 
+    pub fn populate(&self) {
+        mapping::populate(self.pages.borrow().bytes().take(self.lap()));
+    }
+
     /// Puts the ring of a placeholder in a file.
     pub fn move_to(&self, file: BorrowedFd<'_>) -> io::Result<()> {
         self.pages.borrow().replace_with(file, self.offset)
