@@ -357,6 +357,34 @@ fn check_id(id: c_uint) -> Result<u16> {
         .map_err(|_| invalid(format_args!("active message id {id} is not below 65536")))
 }
 
+/// See `send_at_once`.
+///
+/// # Safety
+///
+/// The arguments must be as `ucp_am_send_nbx` takes them.
+#[inline(always)]
+unsafe fn send_short(
+    ep: ucp_ep_h,
+    id: c_uint,
+    header_length: usize,
+    buffer: *const c_void,
+    count: usize,
+    params: Params,
+) -> bool {
+    let unusual = UCP_AM_SEND_FLAG_REPLY as u32 | UCP_AM_SEND_FLAG_RNDV as u32;
+    let (Ok(id), 0, false) = (id.try_into(), header_length, params.has_flag(unusual)) else {
+        return false;
+    };
+    let envelope = Envelope::Am {
+        id,
+        header: Src::EMPTY,
+        reply: false,
+        offer: None,
+    };
+    // SAFETY: the arguments are the caller's.
+    unsafe { send_at_once(ep, envelope, buffer, count, params) }
+}
+
 /// # Safety
 ///
 /// The arguments must be as `ucp_am_send_nbx` takes them.
@@ -373,6 +401,9 @@ unsafe extern "C" fn send_any(
     // SAFETY: the arguments are as documented.
     unsafe {
         let params = Params::new(param);
+        if send_short(ep, id, header_length, buffer, count, params) {
+            return std::ptr::null_mut();
+        }
         let flag = |flag: ucp_send_am_flags| params.has_flag(flag as u32);
         let offer = match (flag(UCP_AM_SEND_FLAG_EAGER), flag(UCP_AM_SEND_FLAG_RNDV)) {
             (true, true) => Err(invalid(
@@ -415,19 +446,8 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
 ) -> ucs_status_ptr_t {
     // SAFETY: the arguments are as documented.
     unsafe {
-        let params = Params::new(param);
-        if let (Ok(id), 0) = (
-            id.try_into(),
-            params.flags().unwrap_or(0)
-                & (UCP_AM_SEND_FLAG_REPLY as u32 | UCP_AM_SEND_FLAG_RNDV as u32),
-        ) && let envelope = (Envelope::Am {
-            id,
-            header: Src::from_raw(header.cast(), header_length),
-            reply: false,
-            offer: None,
-        }) && count <= 8
-            && send_at_once(ep, envelope, buffer, count, params)
-        {
+        // The quick way is compiled twice, since for a word most of its arithmetic drops out.
+        if count == 8 && send_short(ep, id, header_length, buffer, 8, Params::new(param)) {
             return std::ptr::null_mut();
         }
         send_any(ep, id, header, header_length, buffer, count, param)

@@ -69,8 +69,8 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     unsafe {
         // Compiled twice, since for a word most of the arithmetic drops out.
         match count {
-            ..=8 => quickly(ep, buffer, count, tag, param),
-            9..=Express::SHORT => apart(ep, buffer, count, tag, param),
+            8 => quickly(ep, buffer, 8, tag, param),
+            ..=Express::SHORT => apart(ep, buffer, count, tag, param),
             _ => slowly(ep, buffer, count, tag, param),
         }
     }
