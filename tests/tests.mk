@@ -8,6 +8,7 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
 
 simulate: ## Run a million seeds of the simulator (SEEDS=N, SEEDS=FROM..TO, or SEED=N for a trace)
 	SEEDS=$(SEEDS) $(CARGO) test --profile simulate --test simulator -- --nocapture every_seed
+	$(if $(SEED),,$(CARGO) test --profile simulate --test crowd -- --nocapture --ignored)
 
 test-loom: ## Check the shared-memory ring and doorbell under loom
 	$(CARGO) test --locked --manifest-path tests/loom/Cargo.toml --target-dir $(TARGET_DIR)/loom

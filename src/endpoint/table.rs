@@ -3,6 +3,7 @@
 //! A peer's channel that comes before the program has made the paired endpoint finds a stand-in
 //! here, which the program adopts when it makes its own.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
@@ -92,6 +93,8 @@ pub struct Endpoint {
     pub owner: Owner,
     pub partner: Partner,
     pub(crate) fast: Option<FastPath>,
+    /// It has sent something that makes its peer keep a stand-in, which lives as long as its channel.
+    pub is_tied: Cell<bool>,
     origin: Origin,
     pairing: Pairing,
 }
@@ -99,6 +102,13 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn origin(&self) -> &Origin {
         &self.origin
+    }
+
+    #[inline(always)]
+    pub fn tie_if(&self, is_tied: bool) {
+        if is_tied {
+            self.is_tied.set(true);
+        }
     }
 
     pub fn pairing(&self) -> Pairing {
@@ -168,6 +178,7 @@ impl Endpoints {
             owner: Owner::StandIn,
             partner: Partner::Silent,
             fast: None,
+            is_tied: Cell::new(false),
             origin,
             pairing,
         })

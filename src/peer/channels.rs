@@ -17,6 +17,8 @@ pub struct Channels {
     /// How many `Close` and `Abort` frames the peer has yet to answer.
     unanswered: usize,
     has_numbered: bool,
+    /// One of those may be of a channel that rests.
+    has_rested: bool,
 }
 
 impl Channels {
@@ -39,6 +41,18 @@ impl Channels {
     pub fn remove_send(&mut self, number: u32, was_opened: bool) {
         self.sends.remove(&number);
         self.opened -= u64::from(!was_opened);
+    }
+
+    /// Frees the number of a channel whose `Close` says that it rests.
+    pub fn rest_send(&mut self, number: u32) {
+        self.remove_send(number, true);
+        self.expect_answer();
+        self.has_rested = true;
+    }
+
+    /// Whether the peer may not have read all that such a channel has sent.
+    pub fn has_rested(&self) -> bool {
+        self.has_rested
     }
 
     /// The channel of ours with this number. It is null if that has ended.
@@ -74,6 +88,7 @@ impl Channels {
 
     pub fn note_answer(&mut self) -> Result {
         self.unanswered = self.unanswered.checked_sub(1).ok_or(Error::Io)?;
+        self.has_rested &= self.unanswered > 0;
         Ok(())
     }
 

@@ -131,6 +131,8 @@ pub struct Route {
     proven: Option<IpAddr>,
     /// When to try for `home` again, and how long the last wait was. Set only while the lane is away.
     homecoming: Option<(Duration, Duration)>,
+    /// The peer's side of the lane keeps no frames, so it would refuse a return.
+    pub must_stay: bool,
 }
 
 impl Route {
@@ -245,7 +247,7 @@ impl Route {
         }
         let is_away =
             (has_moved || is_slower || self.is_away()) && self.home.as_ref().is_some_and(is_away);
-        self.homecoming = is_away.then_some((now + wait, wait));
+        self.homecoming = (is_away && !self.must_stay).then_some((now + wait, wait));
         has_moved
     }
 

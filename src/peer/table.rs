@@ -32,6 +32,8 @@ pub struct Peers {
     /// The latest first.
     tombstones: VecDeque<Tombstone>,
     last_channel: u32,
+    /// In the order in which they are offered a rest. Some may have ended.
+    turns: VecDeque<PeerId>,
 }
 
 impl Peers {
@@ -39,6 +41,10 @@ impl Peers {
         let uid = peer.identity.uid;
         let id = self.all.insert(Box::new(peer));
         self.by_uid.entry(uid).or_default().push(id);
+        if self.turns.len() > 2 * self.all.len() {
+            self.turns.retain(|&it| self.all.contains_key(it));
+        }
+        self.turns.push_back(id);
         id
     }
 
@@ -72,6 +78,23 @@ impl Peers {
     pub fn active(&self, uid: u64) -> Option<PeerId> {
         let mut entries = self.of(uid);
         Some(entries.find(|it| it.1.state() == State::Active)?.0)
+    }
+
+    /// The entry that a new channel must take, so as not to pass the frames of one that rests.
+    pub fn with_rested(&self, uid: u64) -> Option<PeerId> {
+        Some(self.of(uid).find(|it| it.1.channels.has_rested())?.0)
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Each peer in turn, from the oldest.
+    pub fn next_in_turn(&mut self) -> Option<PeerId> {
+        let id =
+            std::iter::from_fn(|| self.turns.pop_front()).find(|&it| self.all.contains_key(it))?;
+        self.turns.push_back(id);
+        Some(id)
     }
 
     pub fn has_buried(&self, session: u64) -> bool {

@@ -129,6 +129,9 @@ kinds! {
     Delivered = 36, 1;
     /// A handle's process and identity. Its memory has been freed or unmapped.
     Revoke = 37, 2;
+
+    /// Its sender has too many peers, and no channel left to this one. Asks the other side's to rest.
+    Rest = 38, 1;
 }
 
 impl From<Kind> for u8 {
@@ -159,6 +162,8 @@ pub const STRIPED: u8 = 1;
 pub const IN_PLACE: u8 = 2;
 /// `Credit`: the receiver is at its limit, so tagged messages must wait at their sender.
 pub const SCARCE: u8 = 1;
+/// `Close`: its endpoint stays open, and may have another channel.
+pub const RESTS: u8 = 1;
 /// `Release`: it answers one for a connection that its sender does not have.
 pub const ANSWER: u8 = 1;
 pub const ERRAND_PUT: u8 = 0;

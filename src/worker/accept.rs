@@ -284,6 +284,7 @@ impl<N: Network> Worker<N> {
         if was_fresh && hello.is_resumable {
             lane.outbox.make_resumable();
         }
+        lane.route.must_stay |= !hello.is_resumable;
         // Only at its start can a lane move without keeping its frames.
         let can_move = lane.is_resumable()
             || was_fresh

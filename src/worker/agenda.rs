@@ -104,6 +104,8 @@ pub enum Timer {
     /// A close stops waiting for its peer's lanes to go.
     Linger(PeerId),
     Watch(EndpointId),
+    /// There are too many peers.
+    Rest,
     /// Look at the device memory that peers have mapped.
     Loans,
     /// For letting go of registered device memory that has been freed.

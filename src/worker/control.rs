@@ -95,10 +95,10 @@ impl<N: Network> Worker<N> {
                         .with_channel(header.channel)
                         .into(),
                 );
-                let result = if kind == Kind::Close {
-                    Ok(())
-                } else {
-                    Err(Error::ConnectionReset)
+                let result = match kind {
+                    Kind::Close if header.flags & wire::RESTS != 0 => Ok(Partner::Silent),
+                    Kind::Close => Ok(Partner::Closed),
+                    _ => Err(Error::ConnectionReset),
                 };
                 self.end_recv(recv, result);
             }
@@ -134,6 +134,7 @@ impl<N: Network> Worker<N> {
                 self.add_rails(id, &body.ok_or(Error::Io)?.src().to_vec());
                 self.dial_for_gpu(id, true);
             }
+            Kind::Rest => self.handle_rest(id),
             Kind::Bye => peer.handle_bye(header),
         }
         self.agenda.peers.push(id);

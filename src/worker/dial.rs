@@ -19,6 +19,7 @@ impl<N: Network> Worker<N> {
             .peers
             .add(Peer::new(identity, state, self.limits.sizes.window));
         self.effects.backlog.open_account(id);
+        self.plan_rest();
         id
     }
 

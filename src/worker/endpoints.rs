@@ -193,7 +193,11 @@ impl<N: Network> Worker<N> {
         let Origin::Address { address, uid } = self.endpoints[id].origin().clone() else {
             return Err(Error::NotConnected);
         };
-        let peer = match self.partner_peer(id).or_else(|| self.peers.active(uid)) {
+        let known = self
+            .peers
+            .with_rested(uid)
+            .or_else(|| self.partner_peer(id));
+        let peer = match known.or_else(|| self.peers.active(uid)) {
             Some(peer) => peer,
             None => {
                 let paths = self

@@ -166,12 +166,15 @@ impl<N: Network> Worker<N> {
         len: usize,
         effort: Effort,
     ) -> bool {
-        let Some(Endpoint {
-            fast: Some(fast), ..
-        }) = self.endpoints.get(id)
+        let Some(
+            endpoint @ Endpoint {
+                fast: Some(fast), ..
+            },
+        ) = self.endpoints.get(id)
         else {
             return false;
         };
+        endpoint.tie_if(envelope.needs_partner());
         let (cost, protocol, stats) = (envelope.cost(len), envelope.counts_as(), &self.stats);
         let gate = &*fast.gate;
         if len >= self.limits.slow || envelope.needs_answer() || !gate.admits(cost) {

@@ -255,8 +255,9 @@ impl<N: Network> Worker<N> {
         self.end_recv(id, Err(error));
     }
 
-    /// Ends a peer's channel, gracefully or not, and tells the endpoints that it led to.
-    pub(super) fn end_recv(&mut self, id: RecvId, result: Result) {
+    /// Ends a peer's channel, and tells the endpoints that it led to. A graceful end says what is then
+    /// known of their partner.
+    pub(super) fn end_recv(&mut self, id: RecvId, result: Result<Partner>) {
         let Some(channel) = self.receiver.channels.remove(id) else {
             return;
         };
@@ -289,18 +290,14 @@ impl<N: Network> Worker<N> {
         }
     }
 
-    fn lose_partner(&mut self, id: EndpointId, peer: PeerId, result: Result) {
+    fn lose_partner(&mut self, id: EndpointId, peer: PeerId, result: Result<Partner>) {
         let endpoint = &mut self.endpoints[id];
-        endpoint.partner = if result.is_ok() {
-            Partner::Closed
-        } else {
-            Partner::Silent
-        };
+        endpoint.partner = result.unwrap_or(Partner::Silent);
         let is_connection = matches!(
             endpoint.pairing(),
             Pairing::Direct(_) | Pairing::Listener(_)
         );
-        match (endpoint.state, result) {
+        match (endpoint.state, result.map(drop)) {
             _ if endpoint.owner == Owner::StandIn => self.release_stand_in(id),
             (State::Closing(_) | State::Failed { .. }, _) => {}
             (State::Open(channel), Ok(())) if is_connection => {

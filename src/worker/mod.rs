@@ -26,6 +26,7 @@ mod pull;
 mod rails;
 mod receiver;
 mod report;
+mod rest;
 mod sharing;
 mod wakeup;
 
@@ -77,6 +78,8 @@ pub struct Worker<N = Host> {
     agenda: Agenda,
     sleep: wakeup::Sleep,
     limits: Limits,
+    /// How many peers to offer a rest at the next `Timer::Rest`.
+    rests_due: usize,
     stats: Stats,
     net: N,
 }
@@ -104,6 +107,8 @@ pub struct Sizes {
     pub piece: usize,
     /// A sender's credit.
     pub window: usize,
+    /// Past so many peers, quiet ones are let go.
+    pub peers: usize,
 }
 
 impl Default for Sizes {
@@ -111,6 +116,7 @@ impl Default for Sizes {
         Self {
             piece: wire::PIECE,
             window: credit::WINDOW,
+            peers: rest::MOST_PEERS,
         }
     }
 }
@@ -208,6 +214,7 @@ impl<N: Network> Worker<N> {
             agenda: Agenda::default(),
             sleep: wakeup::Sleep::default(),
             limits: Limits::new(settings, sizes),
+            rests_due: 0,
             stats,
             net,
         }
@@ -320,6 +327,7 @@ impl<N: Network> Worker<N> {
                 Timer::Linger(id) => self.end_linger(id),
                 Timer::Loans => self.review_loans(),
                 Timer::Registry => self.review_registry(),
+                Timer::Rest => self.handle_rest_timer(),
                 Timer::Watch(id) => self.watch_peer(id),
                 Timer::Call(id, naps) => self.await_server(id, naps),
             }

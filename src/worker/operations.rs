@@ -65,10 +65,11 @@ impl<N: Network> Worker<N> {
         token: Token,
         is_immediate: bool,
     ) -> Result<SendId> {
-        let id = self.channel_for(id)?;
-        let (channel, epoch) = self.sender.prepare(id);
+        let send = self.channel_for(id)?;
+        self.endpoints[id].tie_if(message.envelope.needs_partner());
+        let (channel, epoch) = self.sender.prepare(send);
         channel.post_send(message, token, epoch, is_immediate)?;
-        Ok(id)
+        Ok(send)
     }
 
     fn refuse(&mut self, error: Error) -> Started {

@@ -161,6 +161,7 @@ impl<N: Network> Worker<N> {
         let is_admitted =
             is_plain && len < self.limits.slow && fast.gate.admits(envelope.cost(len));
         is_admitted.then_some(())?;
+        self.endpoints[id].tie_if(envelope.needs_partner());
         self.lend_room(fast.peer, frame::SHORT, len..=len)
     }
 

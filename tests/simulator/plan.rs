@@ -179,6 +179,7 @@ impl Plan {
                 false => Sizes {
                     piece: pick(random, &[13, 40, 1000]),
                     window: pick(random, &[400, 2000, 8 << 20]),
+                    peers: pick(random, &[0, 1, 9, 9]),
                 },
             },
             unreceived_limit: (random.u8(..5) == 0).then(|| pick(random, &[2, 400, 2000])),

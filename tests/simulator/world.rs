@@ -142,6 +142,10 @@ impl World {
             };
             let node = self.random.usize(..self.nodes.len());
             self.act(node, action);
+            if self.plan.sizes.peers == 0 && self.life(node) == Life::Running && self.one_in(2) {
+                trace!("node {node} offers a rest");
+                self.worker(node).rest_a_peer();
+            }
             self.check_accesses();
             for _ in 0..self.random.usize(..=self.plan.pace) {
                 if !self.turn() {

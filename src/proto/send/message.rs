@@ -70,6 +70,12 @@ impl Envelope<'_> {
         }
     }
 
+    /// Whether its receiver needs the sender's endpoint to have a counterpart.
+    #[inline(always)]
+    pub fn needs_partner(&self) -> bool {
+        matches!(self, Self::Stream | Self::Am { reply: true, .. })
+    }
+
     /// Whether the send waits for an answer, whatever its length.
     #[inline(always)]
     pub fn needs_answer(&self) -> bool {

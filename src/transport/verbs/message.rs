@@ -16,7 +16,7 @@ pub struct Id(pub u64);
 
 impl Id {
     /// A dialer's.
-    pub fn new() -> Self {
+    pub fn random() -> Self {
         Self(crate::sys::random::secret() & !1)
     }
 

@@ -33,7 +33,7 @@ mod station;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod ud;
+pub mod ud;
 mod upkeep;
 
 use std::io;
@@ -46,7 +46,8 @@ use self::control::{Callee, Dial, Order};
 pub use self::frames::LEAST_LENT;
 use self::hub::Hub;
 pub use self::loans::Loan;
-use self::message::{Id, Identity};
+pub use self::message::Id;
+use self::message::Identity;
 pub use self::mover::PortMover;
 pub use self::pins::{GpuRange, Pins, first_key, only_key};
 pub use self::port::RdmaPort;
@@ -201,7 +202,7 @@ impl Transport for Verbs {
         if !hub.devices.rdma.ports()[port_of(path)].is_up.load(Relaxed) {
             return Err(Error::Unreachable);
         }
-        let id = Id::new();
+        let id = Id::random();
         let (station, port) = (Arc::downgrade(&hub.station), port_of(path));
         hub.control.orders.post(Order::Dial(Dial {
             station,

@@ -4,7 +4,7 @@
 //! for each peer. A `Session` moves that stream to a reliable queue pair and back. The worker drives
 //! the datagrams while it polls, and the control thread while it does not.
 
-mod protocol;
+pub mod protocol;
 mod session;
 #[cfg(test)]
 mod simulation;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::protocol::{HEADER, Streams};
-pub use self::session::Session;
+pub(super) use self::session::Session;
 use super::message::{Carrier, Id};
 use super::port::RdmaPort;
 use super::socket::Socket;
@@ -28,7 +28,7 @@ const SLOTS: [usize; 2] = [512, 128];
 const LOOK: Duration = Duration::from_millis(5);
 
 /// A worker's datagram queue pair on one port.
-pub struct Ud {
+pub(super) struct Ud {
     /// The index of the port.
     pub port: usize,
     /// Only the control thread waits on its channel.

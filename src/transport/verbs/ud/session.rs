@@ -144,7 +144,7 @@ impl Session {
     /// Dials a queue pair, if the budget has room for one.
     pub fn promote(&self, hub: &Hub) -> Option<Shared<Link>> {
         self.state.borrow_mut().score = 0;
-        let id = self.may_promote(hub).then(Id::new)?;
+        let id = self.may_promote(hub).then(Id::random)?;
         let station = Arc::downgrade(&hub.station);
         hub.control
             .orders
