@@ -298,6 +298,9 @@ impl Lane {
         let is_current = self.connections.attach(conn, rank, first_frame);
         if is_current {
             self.outbox.rewind();
+            if !self.capabilities().is_some_and(|it| it.is_socket) {
+                self.outbox.set_hold(false);
+            }
             // The peer may send again what we have read, and wait to hear of that.
             self.unacknowledged.1 |= self.is_resumable() && self.connections.received() > 0;
         }

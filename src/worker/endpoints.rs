@@ -251,9 +251,14 @@ impl<N: Network> Worker<N> {
     /// send that is not offered has completed.
     pub fn flush(&mut self, id: EndpointId, token: Token) -> Started {
         // With error handling, programs flush a new endpoint to learn whether its peer is there.
+        let is_unused = |it: &Endpoint| match it.state {
+            State::Idle => true,
+            State::Open(channel) => !self.sender[channel].is_used() && !it.fails_with_peer(),
+            _ => false,
+        };
         let is_met = |it: &Endpoint| {
             it.fast.as_ref().is_some_and(|fast| fast.is_flushed)
-                || it.state == State::Idle && it.owner != Owner::ErrorHandler
+                || it.owner != Owner::ErrorHandler && is_unused(it)
         };
         if self.endpoint(id).is_some_and(is_met) {
             return self.conclude_in_order(token, Ok(()));

@@ -461,7 +461,8 @@ impl SendChannel {
             self.behind_frames.pop_front();
             if events.is_awaited(waiter) {
                 let result = *self.accesses.fault();
-                if result.is_err() && !self.has_late_access && !self.has_flush() {
+                let is_last = self.phase == Phase::Open && !self.has_late_access;
+                if result.is_err() && is_last && !self.has_flush() {
                     *self.accesses.fault() = Ok(());
                 }
                 events.end_flush(waiter, result);
