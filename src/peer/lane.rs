@@ -385,7 +385,10 @@ impl Lane {
         if self.is_resumable() && header.kind != Kind::Ack as u8 {
             let length = header.length as usize;
             self.unacknowledged.0 += length + ACK_COST;
-            self.unacknowledged.1 |= length > outbox::COPIED;
+            // On a socket, the answer to a stripe carries the kernel's acknowledgement.
+            let is_answered = header.kind == Kind::StripePut as u8
+                && self.capabilities().is_some_and(|it| it.is_socket);
+            self.unacknowledged.1 |= length > outbox::COPIED && !is_answered;
         }
     }
 

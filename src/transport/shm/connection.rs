@@ -112,9 +112,7 @@ impl ShmConnection {
         let len = self.longest_record().min(*wanted.end());
         let is_lent =
             wanted.contains(&len) && self.rings.0.copier.allows_stores(len) && self.find_room(len);
-        is_lent
-            .then(|| Room::new(&self.rings, len))
-            .inspect(Room::prepare)
+        is_lent.then(|| Room::new(&self.rings, len))
     }
 
     /// Sends `head`, and a place of `len` bytes that starts with `data`.

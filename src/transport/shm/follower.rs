@@ -28,6 +28,9 @@ const PAUSED_TURNS: std::ops::Range<u32> = 12..128;
 /// The first empty call after a message pauses so long. A peer that shares our cache is then taking
 /// that line, and keeps it until its answer is written.
 const FIRST_PAUSE: Duration = Duration::from_nanos(70);
+/// A message that is found within so many calls may have waited for that pause, which is then cut. In
+/// an exchange it was on its way already.
+const PROMPT_TURNS: u32 = 6;
 
 pub struct Follower {
     pub rings: Express,
@@ -47,6 +50,7 @@ pub struct Follower {
     may_lag: Option<bool>,
     should_lag: bool,
     first_pauses: u8,
+    most_pauses: u8,
 }
 
 impl Follower {
@@ -62,7 +66,8 @@ impl Follower {
             gap: 0,
             streak: 0,
             should_lag: false,
-            first_pauses: cpu::pauses_in(FIRST_PAUSE),
+            first_pauses: 0,
+            most_pauses: cpu::pauses_in(FIRST_PAUSE),
         }
     }
 
@@ -84,6 +89,12 @@ impl Follower {
             self.rings.prepare_to_read(read_ahead.min(len as usize));
         }
         self.gap = turn.wrapping_sub(std::mem::replace(&mut self.turn, turn));
+        if is_dialogue {
+            self.first_pauses = match self.gap {
+                ..PROMPT_TURNS => self.first_pauses.saturating_sub(1),
+                _ => self.most_pauses.min(self.first_pauses.saturating_add(1)),
+            };
+        }
         if is_dialogue || self.gap > LONGEST_GAP {
             self.start = self.rings.records_read();
         }

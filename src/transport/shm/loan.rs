@@ -4,7 +4,6 @@
 //! mapped, and keeps everybody else away from its bytes.
 
 use super::Express;
-use crate::sys::cpu::LINE;
 use crate::sys::span::{Dst, Src};
 
 /// A record that is consumed, but that the writer does not hear of until this is dropped.
@@ -74,13 +73,6 @@ impl Room {
             len,
             horizon,
         }
-    }
-
-    /// Starts winning its lines, for a writer that will fill all of it.
-    pub(super) fn prepare(&self) {
-        // The reader is polling the first line, and would only take it back.
-        let lines = (2 * LINE..self.len).step_by(LINE);
-        lines.for_each(|distance| self.rings.0.writer.prefetch(distance));
     }
 
     pub fn bytes(&self) -> Dst<'_> {
