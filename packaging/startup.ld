@@ -40,6 +40,8 @@ SECTIONS {
         *(.text.*9transport10connection* .text.*9transport4path* .text.*9transport6stream* .text.*Framed*)
         *(.text.*9transport3tcp* .text.*transport..tcp* .text.*transport..host* .text.*18get_or_insert_with*)
         *(.text.*drop_in_place*Payload* .text.*drop_in_place*vec_deque* .text.*12handle_frame*)
+        *(.text.*drop_in_place*channel..Op* .text.*8hash_one* .text.*9host_name* .text.*8Accesses5admit*)
+        *(.text.*12start_queued* .text.*4send7message4Send* .text.*10operations*8dispatch* .text.*6Pacing*)
         *(.text.*6worker6accept* .text.unlikely.*6worker6accept*)
         *(.text.*transport..shm* .text.*3shm5table* .text.*3shm6dialer* .text.*3shm7segment* .text.*3shm8acceptor*)
         *(.text.*3shm10connection* .text.*3shm4pair* .text.*3shm7consent* .text.*3shm7express*)
