@@ -71,7 +71,9 @@ def cases(prefix: Path, out: Path) -> Iterator[Case]:
     few_variables = partial(hydra, "-genvlist LD_DEBUG,LD_DEBUG_OUTPUT")
     yield case("mpich", partial(job, few_variables, "mpich", "mpi"))
     yield case("mpich-spawn", partial(job, hydra, "mpich", "spawn"))
-    yield case("reports", partial(reports), r"^ +0  a .*tcp/eth1.*^ +1  b .*processes 2,[^\n]*errors 0$")
+    yield case(
+        "reports", partial(reports), r"^ +0  a .*tcp/eth1.*^ +1  b .*processes 2,[^\n]*errors 0$"
+    )
     rows = ".*".join(rf"^{test} +50 " for test in [*PERFTESTS, "ucp_put_lat_1m"])
     yield case("perftest", partial(every_perftest), rows)
     works = r"^ok +peer +tcp from {0} to {0}"
