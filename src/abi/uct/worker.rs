@@ -1,13 +1,15 @@
 //! Workers, and the callbacks that a progress call runs.
 //!
-//! The queue that `uct_worker_progress` walks holds one entry, `dispatch`, and then zeros. It never
-//! changes, so any thread may register a callback, and it suits the wider entries of older headers.
+//! The queue that `uct_worker_progress` walks holds one entry, `dispatch`, and then zeros, which suits
+//! the wider entries of older headers too. The entry's function is null until it has something to
+//! do. That one word is all that changes, so any thread may register a callback.
 
+use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::types::*;
 use super::{deliver, invalid};
@@ -25,7 +27,7 @@ pub(super) type Progress = unsafe extern "C" fn(uct_iface_h) -> c_uint;
 
 #[repr(C)]
 pub(super) struct Worker {
-    head: uct_worker,
+    head: UnsafeCell<uct_worker>,
     /// Interfaces and connection managers.
     sources: Exclusive<Vec<(Progress, uct_iface_h)>>,
     /// Whether `registered` has any, which is cheaper to ask.
@@ -72,6 +74,22 @@ impl Worker {
         let mut sources = self.sources.borrow_mut();
         sources.retain(|&(_, other)| other != iface);
         sources.extend(progress.map(|progress| (progress, iface)));
+        let registered = self.registered.lock();
+        self.set_dispatch(!sources.is_empty() || !registered.callbacks.is_empty());
+    }
+
+    /// Call it with `registered` locked.
+    fn set_dispatch(&self, is_needed: bool) {
+        let function = if is_needed {
+            dispatch as *mut c_void
+        } else {
+            null_mut()
+        };
+        // SAFETY: the field is a nullable pointer, which programs only read.
+        unsafe {
+            let field = &raw mut (*self.head.get()).progress_q.fast_elems[0].cb;
+            AtomicPtr::from_ptr(field.cast()).store(function, Relaxed);
+        }
     }
 
     /// Any callback may change the list, so it is looked up afresh after each.
@@ -135,12 +153,12 @@ pub unsafe extern "C" fn uct_worker_create(
     // SAFETY: C passed an integer.
     let mode = unsafe { thread_mode.as_ptr().cast::<c_int>().read() };
     let worker = Box::into_raw(Box::new(Worker {
-        head: uct_worker {
+        head: UnsafeCell::new(uct_worker {
             progress_q: ucs_callbackq {
                 fast_elems: [unused; 8],
                 priv_: null_mut(),
             },
-        },
+        }),
         sources: Exclusive::default(),
         has_callbacks: AtomicBool::new(false),
         registered: Mutex::default(),
@@ -148,8 +166,7 @@ pub unsafe extern "C" fn uct_worker_create(
     }));
     // SAFETY: the worker is new, and the place is writable.
     unsafe {
-        let (cb, arg) = (Some(dispatch as _), worker.cast());
-        (*worker).head.progress_q.fast_elems[0] = ucs_callbackq_elem { cb, arg };
+        (*worker).head.get_mut().progress_q.fast_elems[0].arg = worker.cast();
         deliver(Ok(worker.cast()), worker_p)
     }
 }
@@ -187,6 +204,7 @@ pub unsafe extern "C" fn uct_worker_progress_register_safe(
                 once: flags & ONESHOT != 0,
             });
             worker.has_callbacks.store(true, Relaxed);
+            worker.set_dispatch(true);
         }
     }
 }

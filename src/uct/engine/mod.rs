@@ -315,6 +315,32 @@ impl<E: Clone, T, N: Network> Engine<E, T, N> {
         })
     }
 
+    /// Accepts the connections that have come, and reads their greetings. All else is left for the next
+    /// progress call.
+    #[cold]
+    fn take_calls(&mut self) {
+        let mut notices = Vec::new();
+        self.host.poll_all(&mut notices);
+        for notice in notices {
+            let Some(id) = self.visit(notice) else {
+                continue;
+            };
+            self.defer(id);
+            if let Some(Slot {
+                lane: Some(lane),
+                stage: Stage::Accepted,
+                ..
+            }) = self.slots.get_mut(id)
+            {
+                match lane.read() {
+                    Ok(Input::Greeting(body)) => self.handle_greeting(id, &body),
+                    Ok(_) => {}
+                    Err(error) => self.fail(id, error),
+                }
+            }
+        }
+    }
+
     /// The lane's next message, which stays in place until the next `receive` or `finish`.
     #[inline(always)]
     pub fn receive(&mut self, id: LaneId) -> Option<Message> {

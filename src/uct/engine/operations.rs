@@ -38,6 +38,9 @@ impl<E: Clone, T, N: Network> Engine<E, T, N> {
 
     /// Succeeds if the endpoint can take one more send.
     pub fn make_room(&mut self, id: LaneId) -> Result {
+        if matches!(self.slots[id].stage, Stage::Expecting(_)) {
+            self.take_calls();
+        }
         if let Stage::Expecting(peer) = &self.slots[id].stage
             && let Err(error) = self.dial(id, &peer.clone(), 0)
         {
