@@ -77,8 +77,10 @@ CASE(quiet_after_traffic, WAKEUP | PEER | ALSO_CS | EXTRA,
         barrier(drain);
         for (double end = now() + 0.5; now() < end; drain()) {
             wakeups += poll(&event, 1, 100);
+            /* It stays readable for 20 us, which a quick loop would count many times. */
+            usleep(30);
         }
-        CHECK(wakeups < 50, "wrong: %d wakeups in half an idle second", wakeups);
+        CHECK(wakeups < 20, "wrong: %d wakeups in half an idle second", wakeups);
         barrier(no_progress);
     }
 }

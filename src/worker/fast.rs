@@ -503,7 +503,7 @@ impl Worker<Host> {
 
     /// Whether `skip_quiet_turn` will do, until any other method is called.
     pub fn is_quiet(&self) -> bool {
-        !self.has_work() && self.net.is_quiet()
+        !self.has_work() && !self.sleep.is_held() && self.net.is_quiet()
     }
 
     /// As `skip_idle_turn`, with a third of the checks.
@@ -516,6 +516,7 @@ impl Worker<Host> {
     #[inline(always)]
     pub fn skip_idle_turn(&mut self) -> bool {
         !self.has_work()
+            && !self.sleep.is_held()
             && self
                 .net
                 .skip_idle_poll(self.fast.follower.as_ref(), self.agenda.turn_mut())

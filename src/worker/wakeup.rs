@@ -91,6 +91,12 @@ impl Sleep {
         self.state == State::Armed
     }
 
+    /// Whether the descriptor stays readable until an empty progress call looks at the time.
+    #[inline(always)]
+    pub fn is_held(&self) -> bool {
+        matches!(self.state, State::Readable(_))
+    }
+
     /// A progress call begins. After `ucp_worker_wait`, that shows its sleeper to be awake.
     #[inline(always)]
     pub fn note_progress(&mut self) {
