@@ -5,6 +5,8 @@ CASE(across_hosts, FENCED | PEER | ALSO_CS, "messages of every size cross a cabl
 {
     lay_cables(1);
     exchange_all_sizes();
+    /* A send may complete while its bytes are still in the socket. */
+    barrier(progress);
     EXPECT(bytes_sent(0) > LARGE);
 }
 

@@ -12,8 +12,9 @@ use rustc_hash::FxHashMap;
 use super::span::Src;
 
 const MADV_COLLAPSE: libc::c_int = 25;
-/// A collapse costs about what so many copies of its page then save.
-const COPIES_TO_PAY: usize = 8;
+/// A collapse costs as much as 15 copies of its page in a virtual machine. After so many, that is a small
+/// loss even to a program that ends just then.
+const COPIES_TO_PAY: usize = 128;
 /// The most pages whose use is counted.
 const REMEMBERED: usize = 4096;
 /// Above this size, as with base pages of 64 KiB, a collapse would stall the program.
@@ -24,14 +25,11 @@ const LARGEST: usize = 2 << 20;
 pub struct Wear(FxHashMap<usize, usize>);
 
 impl Wear {
-    /// Counts a copy that the kernel could make, and collapses the pages that have earned it. Says
-    /// whether there were any.
-    pub fn note(&mut self, bytes: Src<'_>) -> bool {
-        let mut has_collapsed = false;
+    /// Counts a copy that the kernel makes, and collapses the pages that have earned it.
+    pub fn note(&mut self, bytes: Src<'_>) {
         if let Some(size) = huge_page_size() {
-            self.count(bytes, size, |start| has_collapsed |= collapse(start, size));
+            self.count(bytes, size, |start| collapse(start, size));
         }
-        has_collapsed
     }
 
     fn count(&mut self, bytes: Src<'_>, size: usize, mut on_earned: impl FnMut(usize)) {
@@ -65,9 +63,11 @@ fn huge_page_size() -> Option<usize> {
 
 /// Does nothing unless every page is resident, anonymous and this process's alone, so it never adds
 /// to the memory in use.
-fn collapse(start: usize, size: usize) -> bool {
-    // SAFETY: a collapse keeps the contents, and the kernel checks the range.
-    is_all_ours(start, size) && unsafe { libc::madvise(start as *mut _, size, MADV_COLLAPSE) } == 0
+fn collapse(start: usize, size: usize) {
+    if is_all_ours(start, size) {
+        // SAFETY: a collapse keeps the contents, and the kernel checks the range.
+        unsafe { libc::madvise(start as *mut _, size, MADV_COLLAPSE) };
+    }
 }
 
 fn is_all_ours(start: usize, size: usize) -> bool {
@@ -93,12 +93,15 @@ mod tests {
         let skipped = 100 - memory.as_ptr().addr() % 100;
         let bytes = Src::from(&memory[skipped..]).take(150);
         let (mut wear, mut earned) = (Wear::default(), Vec::new());
-        for copy in 1..=33 {
+        for copy in 1..=513 {
             wear.count(bytes, 100, |page| {
                 earned.push((copy, page - bytes.as_ptr().addr()))
             });
         }
-        assert_eq!(earned, [(8, 0), (16, 0), (16, 100), (32, 0), (32, 100)]);
+        assert_eq!(
+            earned,
+            [(128, 0), (256, 0), (256, 100), (512, 0), (512, 100)]
+        );
     }
 
     #[test]

@@ -163,9 +163,18 @@ pub fn defer_accept(listener: &Fd, time: Duration) {
 
 /// Bytes written to a TCP socket that the peer's kernel has not acknowledged.
 pub fn unacknowledged(socket: &Fd) -> io::Result<usize> {
+    queued(socket, libc::TIOCOUTQ)
+}
+
+/// Those of them that have not been sent yet.
+pub fn unsent(socket: &Fd) -> io::Result<usize> {
+    queued(socket, libc::SIOCOUTQNSD as _)
+}
+
+fn queued(socket: &Fd, request: libc::Ioctl) -> io::Result<usize> {
     let mut bytes: libc::c_int = 0;
-    // SAFETY: this request, SIOCOUTQ for a socket, stores one `int`.
-    match unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut bytes) } {
+    // SAFETY: the request of either caller stores one `int`.
+    match unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), request, &mut bytes) } {
         0 => Ok(bytes as usize),
         _ => Err(io::Error::last_os_error()),
     }

@@ -153,6 +153,11 @@ pub trait Connection {
         false
     }
 
+    /// Whether its link is known to carry long frames as fast as we can write them.
+    fn keeps_up(&self) -> bool {
+        false
+    }
+
     /// Lets the peer `pull` from `data`, until the exposure is dropped or revoked.
     fn expose(&mut self, _data: Src<'static>) -> Option<Exposure> {
         None
@@ -245,7 +250,7 @@ pub type Outcome = Result<u64>;
 pub struct Exposure {
     /// What the peer passes to `pull`.
     pub description: ArrayVec<u8, 64>,
-    /// Keeps a registration alive.
+    /// Keeps alive what the peer's pulls need, such as a registration.
     pub guard: Option<Box<dyn Any>>,
 }
 

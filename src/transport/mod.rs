@@ -21,6 +21,7 @@ pub mod sealed;
 pub mod shm;
 mod stream;
 pub mod tcp;
+mod trials;
 pub mod verbs;
 
 use std::net::SocketAddr;

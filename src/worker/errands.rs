@@ -1,5 +1,5 @@
-//! Puts, gets and fetching atomics on a local peer's own memory, done by that peer while it polls.
-//! `shm::errand` has the protocol.
+//! Puts, gets and fetching atomics on a local peer's own memory, done within their call: by that peer
+//! while it polls, or else by cross-memory attach. `shm::errand` has the protocol of the first.
 
 use super::receiver::Receiver;
 use super::{RmaKind, Started, Ticket, Token, Worker};
@@ -12,7 +12,7 @@ use crate::sys::span::{Dst, Src};
 use crate::transport::frame::{self, Header};
 use crate::transport::shm::Express;
 use crate::transport::shm::errand::{STATE, Verdict};
-use crate::transport::{self, Network};
+use crate::transport::{self, Access, Network, Operation, Step};
 
 const HEAD: usize = frame::header_len(Kind::Errand as u8);
 
@@ -97,6 +97,39 @@ impl<N: Network> Worker<N> {
             .sent(transport::Kind::Shm, kind.counts_as(), kind.len());
         self.net.note_traffic();
         Some(started)
+    }
+
+    /// Does a put or a get by cross-memory attach, if its channel has nothing unfinished. After `None`,
+    /// the operation may be started in another way.
+    #[inline]
+    pub(super) fn try_attach(
+        &mut self,
+        id: EndpointId,
+        kind: &RmaKind,
+        (address, key): (u64, &RemoteKey),
+    ) -> Option<()> {
+        let fast = self.endpoints.get(id)?.fast.as_ref()?;
+        let is_plain = key.fields.device.is_none()
+            && !key.is_near()
+            && !kind.is_empty()
+            && key.allows(address, kind.len(), kind.needs());
+        (is_plain && fast.is_flushed && fast.rings.is_some()).then_some(())?;
+        let operation = match kind {
+            RmaKind::Put(data) => Operation::Put(data.src()),
+            &RmaKind::Get(into) => Operation::Get(into),
+            _ => return None,
+        };
+        let target = &key.fields.target;
+        let access = Access {
+            operation,
+            address,
+            target,
+        };
+        let conn = self.peers[fast.peer].main.conn_mut()?;
+        (conn.reaches(&access) && conn.access(0, &access) == Step::Done).then_some(())?;
+        self.stats
+            .sent(transport::Kind::Shm, kind.counts_as(), kind.len());
+        Some(())
     }
 
     /// Programs whose every operation completes at once need never call progress. So that they can

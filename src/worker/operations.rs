@@ -258,6 +258,9 @@ impl<N: Network> Worker<N> {
         if let Some(started) = self.try_errand(id, &kind, (address, &key), token) {
             return started;
         }
+        if self.try_attach(id, &kind, (address, &key)).is_some() {
+            return Ok(()).into();
+        }
         let is_posted = matches!(kind, RmaKind::Atomic(_, _, None));
         match self.post_access(
             id,

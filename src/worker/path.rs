@@ -365,7 +365,12 @@ impl<N: Network> Path for PeerPath<'_, N> {
         // Behind unserved frames, a copy through memory would wait a round trip to save less than one.
         let is_direct = (capabilities.has_rdma || !follows_frames) && reaches(&&self.peer.main);
         self.wish_for_rails(rma.kind.len());
-        match (is_direct, rma.may_wait() && self.can_stripe(rma.kind.len())) {
+        let needs_no_rail = || {
+            matches!(rma.kind, RmaKind::Put(_))
+                && self.peer.main.conn().is_some_and(|it| it.keeps_up())
+        };
+        let is_split = rma.may_wait() && self.can_stripe(rma.kind.len()) && !needs_no_rail();
+        match (is_direct, is_split) {
             (true, true) => Way::Shared,
             (true, false) => Way::Direct(MAIN),
             (false, true) => Way::Striped,

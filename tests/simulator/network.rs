@@ -260,6 +260,11 @@ impl Connection for FakeConnection {
         len > self.fabric.borrow().plan.eager_limit
     }
 
+    fn keeps_up(&self) -> bool {
+        let now = self.fabric.borrow().now;
+        self.kind == Kind::Tcp && (now.as_millis() + self.id as u128 / 2).is_multiple_of(3)
+    }
+
     fn should_send_in_place(&self, len: usize) -> bool {
         self.kind == Kind::Tcp && len.is_multiple_of(2)
     }

@@ -1,6 +1,7 @@
 //! The sender's part of a large copy. The receiver asks for it, copies its own part meanwhile, and
 //! can take the request back by itself, wherever the sender is.
 
+use std::rc::{Rc, Weak};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
@@ -122,6 +123,26 @@ impl Assist {
     }
 }
 
+/// Has polling look for the peer's requests, for as long as it lives. That slows every progress call.
+pub struct Helper(Weak<Pair>);
+
+impl Helper {
+    pub fn new(pair: &Rc<Pair>) -> Self {
+        pair.helpers.update(|it| it + 1);
+        pair.may_help.set(true);
+        Self(Rc::downgrade(pair))
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        if let Some(pair) = self.0.upgrade() {
+            pair.helpers.update(|it| it - 1);
+            pair.may_help.update(|it| it && pair.helpers.get() > 0);
+        }
+    }
+}
+
 /// Copies the part that the peer has asked for, unless we have copies of our own to make.
 pub fn serve(pair: &Pair) {
     if take(pair) {
@@ -131,7 +152,9 @@ pub fn serve(pair: &Pair) {
 
 fn take(pair: &Pair) -> bool {
     let (_, request) = pair.requests();
-    if pair.pulling.get() == Pulling::Yes || request.state.load(Relaxed) != OPEN {
+    // A record that waits may be an offer. Then each side had better copy into its own cache.
+    let is_busy = || pair.pulling.get() == Pulling::Yes || pair.reader.has_record();
+    if request.state.load(Relaxed) != OPEN || is_busy() {
         return false;
     }
     if pair.witness().is_none() || pair.read(0, Dst::EMPTY).is_err() {
@@ -168,6 +191,18 @@ mod tests {
     use crate::transport::Kind;
     use crate::transport::conformance::rig::{ACCEPTOR, DIALER, Rig, lend};
     use crate::transport::shm::tests::pair_of;
+
+    #[test]
+    fn polling_is_quick_again_once_the_last_exposure_is_dropped() {
+        let mut rig = Rig::dial(Kind::Shm).connected();
+        let (pair, mut data) = (pair_of(rig.conn(DIALER)), vec![0; 1 << 20]);
+        let mut exposures = [(); 2].map(|()| rig.conn(DIALER).expose(lend(&mut data).as_src()));
+        let is_alert = |it: &mut Option<_>| {
+            assert!(it.take().is_some() && !pair.has_other_work());
+            pair.alert.get()
+        };
+        assert_eq!(exposures.each_mut().map(is_alert), [true, false]);
+    }
 
     #[test]
     fn a_sender_that_is_stopped_before_its_copy_is_shut_out() {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::access::KeyCache;
 use super::allocation::Share;
+use super::assist::Helper;
 use super::copy::{self, Puller};
 use super::errand::{self, Errand};
 use super::express::{Express, Parts};
@@ -45,8 +46,9 @@ const DIRECT_LIMIT: usize = 8 << 10;
 const ATTACH_LIMIT: usize = 32 << 10;
 /// From here, an offer is worth its round trip just to save the copy of an unexpected message.
 const RING_LIMIT: usize = 256 << 10;
-/// A sender that has nothing else to do copies up to here, while the ring is the cheaper way.
-const BLOCKING_LIMIT: usize = 4 << 20;
+/// A sender that has nothing else to do copies up to here, while the ring is the cheaper way. More would
+/// not fit in a lap, and the sender would wait for its reader.
+const BLOCKING_LIMIT: usize = LONG_LAP;
 
 pub struct ShmConnection {
     rings: Express,
@@ -213,18 +215,16 @@ impl Connection for ShmConnection {
             Haste::Posted => RING_LIMIT,
             Haste::Blocking => BLOCKING_LIMIT,
         };
-        if len >= copy::SHARED_COPY && self.table.wear.borrow_mut().note(data) {
-            pair.copier.try_attach();
-        }
-        let attach_cost = pair.peer().attach_cost.load(Relaxed);
-        len > ring_limit || len > ATTACH_LIMIT && !pair.copier.beats_attach(attach_cost)
+        let costs = [&pair.peer().ring_cost, &pair.peer().attach_cost].map(|it| it.load(Relaxed));
+        len > ring_limit || len > ATTACH_LIMIT && !pair.copier.beats_attach(costs)
     }
 
     fn expose(&mut self, data: Src<'static>) -> Option<Exposure> {
-        let exposure = copy::expose(&self.rings.0, data)?;
+        let mut exposure = copy::expose(&self.rings.0, data)?;
         self.rings.0.copier.note_offer();
         if data.len() >= copy::SHARED_COPY {
-            self.rings.0.may_help.set(true);
+            self.table.wear.borrow_mut().note(data);
+            exposure.guard = Some(Box::new(Helper::new(&self.rings.0)));
             self.table.alert(&self.rings.0);
         }
         Some(exposure)
@@ -260,16 +260,20 @@ impl Connection for ShmConnection {
     fn access(&mut self, _ticket: u64, access: &Access<'_>) -> Step {
         let (pair, keys) = (&*self.rings.0, self.keys.get_or_insert_default());
         let (address, witness) = (access.address, access.target.witness);
-        let result = match access.operation {
-            Operation::Get(into) if into.len() <= MAX_ATTACH => {
-                keys.get(pair, address, into, witness)
-            }
-            Operation::Put(data) if data.len() <= MAX_ATTACH => {
-                keys.put(pair, address, data, witness)
-            }
-            _ => return Step::Refused,
+        let len = match access.operation {
+            Operation::Get(into) => into.len(),
+            Operation::Put(data) => data.len(),
+            Operation::Atomic(_, width) => width,
         };
-        if self.rings.0.attached(result) {
+        let start = pair.errands.start_timing(len);
+        let result = match access.operation {
+            _ if len > MAX_ATTACH => return Step::Refused,
+            Operation::Get(into) => keys.get(pair, address, into, witness),
+            Operation::Put(data) => keys.put(pair, address, data, witness),
+            Operation::Atomic(..) => return Step::Refused,
+        };
+        if pair.attached(result) {
+            pair.errands.end_timing(start, len, true);
             Step::Done
         } else {
             Step::Refused
@@ -338,6 +342,15 @@ impl Stream for ShmConnection {
     fn consume(&mut self, count: usize) {
         self.rings.0.reader.consume(count);
         self.rings.0.report_if_due();
+    }
+
+    fn read(&mut self, into: Dst<'_>) -> Result<usize> {
+        let pair = self.rings.0.clone();
+        let count = pair.copy_out(into, self.peek()?);
+        if count > 0 {
+            self.consume(count);
+        }
+        Ok(count)
     }
 }
 

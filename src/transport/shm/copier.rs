@@ -6,12 +6,13 @@
 //! Processes move, and a virtual machine hides where they are, so a writer times both now and then.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
+use crate::transport::trials::cost_of;
 
 /// Shorter copies always go through the cache. From here, the C library copies with `rep movsb`.
 pub const LONG: usize = (2 << 10) + 128;
@@ -21,14 +22,17 @@ const PERIOD: u16 = 64;
 const LONG_PERIOD: u16 = 1024;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.
 const MARGIN: f32 = 1.3;
-/// After so many offers in a row the ring is tried again, and after so many long copies attach is.
-const OFFER_STREAK: u32 = 64;
-const COPY_STREAK: u32 = 16 << 10;
+/// After so many offers in a row the ring is tried again, and after so many long copies attach is. The
+/// first tries come soon, since the first measurements are mostly of page faults.
+const OFFER_STREAKS: [u32; 4] = [16, 64, 128, 256];
+const COPY_STREAKS: [u32; 4] = [256, 1 << 10, 4 << 10, 16 << 10];
 
-/// The picoseconds that each of `len` bytes has taken since `start`. It is never zero.
-pub fn cost_since(start: Duration, len: usize) -> u32 {
-    let cost = (clock::now() - start).as_nanos() as u64 * 1000 / len as u64;
-    cost.clamp(1, u32::MAX.into()) as u32
+/// Tells the peer what each of `len` bytes has cost since `start`. A read that was interrupted, or that
+/// found fresh pages, moves the figure only a little.
+pub fn publish_cost(known: &AtomicU32, start: Duration, len: usize) {
+    let most = known.load(Relaxed).checked_sub(1);
+    let most = most.map_or(u32::MAX, |it| it.saturating_add(it / 4 + 2));
+    known.store(cost_of(clock::now() - start, len).min(most), Relaxed);
 }
 
 #[derive(Default)]
@@ -42,6 +46,8 @@ pub struct Copier {
     votes: Cell<u8>,
     /// Offers since the last long copy, and long copies since the last offer.
     streaks: Cell<(u32, u32)>,
+    /// How many streaks have run their length, up to the last that is listed.
+    tries: Cell<u8>,
 }
 
 impl Copier {
@@ -68,24 +74,33 @@ impl Copier {
         allows || len < LONG
     }
 
-    /// Whether the next message should go by the ring, when the peer reads our memory at this cost.
-    /// The ring takes two copies, of which the second overlaps the first unless both sides send.
-    pub fn beats_attach(&self, attach_cost: u32) -> bool {
-        let [cost, earlier] = self.cached_costs.get().map(u64::from);
-        let is_cheaper = self.votes.get() < 2 && cost.min(earlier) * 3 / 2 < attach_cost.into();
-        match (is_cheaper, self.streaks.get()) {
-            (true, (_, copies)) => copies < COPY_STREAK,
-            (false, (offers, _)) => offers >= OFFER_STREAK,
+    /// Whether the next message should go by the ring, when the peer reads that and our memory at these
+    /// costs. The ring takes two copies, of which the second overlaps the first unless both sides send.
+    pub fn beats_attach(&self, [ring_cost, attach_cost]: [u32; 2]) -> bool {
+        let [cost, earlier] = self.cached_costs.get();
+        let slower = u64::from(cost.min(earlier).max(ring_cost));
+        match self.votes.get() < 2 && slower * 3 / 2 < attach_cost.into() {
+            true => !self.ended_streaks().1,
+            false => self.ended_streaks().0,
         }
     }
 
-    /// Has the next message go by attach, whose cost may have changed.
-    pub fn try_attach(&self) {
-        self.streaks.set((0, COPY_STREAK));
+    fn ended_streaks(&self) -> (bool, bool) {
+        let ((offers, copies), tries) = (self.streaks.get(), usize::from(self.tries.get()));
+        (
+            offers >= OFFER_STREAKS[tries],
+            copies >= COPY_STREAKS[tries],
+        )
     }
 
     pub fn note_offer(&self) {
+        self.count_try(self.ended_streaks().1);
         self.streaks.update(|it| (it.0.saturating_add(1), 0));
+    }
+
+    fn count_try(&self, is_one: bool) {
+        let last = OFFER_STREAKS.len() as u8 - 1;
+        self.tries.update(|it| last.min(it + u8::from(is_one)));
     }
 
     fn copies_to_trial(&self) -> u16 {
@@ -99,21 +114,22 @@ impl Copier {
 
     #[inline(never)]
     fn copy_long(&self, to: Dst<'_>, from: Src<'_>) -> usize {
-        let cost_of = |copy: &dyn Fn() -> usize| {
+        let time = |copy: &dyn Fn() -> usize| {
             // Earlier stores that are still on their way do not count, and the copy's own do.
             fence(SeqCst);
             let (start, len) = (clock::now(), copy());
             fence(SeqCst);
-            cost_since(start, len)
+            cost_of(clock::now() - start, len)
         };
         self.copies.update(|it| it + 1);
+        self.count_try(self.ended_streaks().0);
         self.streaks.update(|it| (0, it.1.saturating_add(1)));
         match self.copies_to_trial() {
             2 => {
-                let cost = cost_of(&|| to.copy_from(from));
+                let cost = time(&|| to.copy_from(from));
                 self.cached_costs.update(|it| [cost, it[0]]);
             }
-            1 => self.vote(cost_of(&|| to.stream_from(from))),
+            1 => self.vote(time(&|| to.stream_from(from))),
             _ if self.bypasses_cache(from.len()) => _ = to.stream_from(from),
             _ => _ = to.copy_from(from),
         }
@@ -151,13 +167,30 @@ mod tests {
         let copier = Copier::default();
         copier.cached_costs.set([900, 40]);
         assert_eq!(
-            [0, 60, 61].map(|it| copier.beats_attach(it)),
-            [false, false, true]
+            [[0, 0], [30, 60], [30, 61], [80, 120], [80, 121]].map(|it| copier.beats_attach(it)),
+            [false, false, true, false, true]
         );
-        (0..OFFER_STREAK).for_each(|_| copier.note_offer());
-        assert!(copier.beats_attach(60));
-        copier.try_attach();
-        assert!(!copier.beats_attach(61));
+        (0..OFFER_STREAKS[0]).for_each(|_| copier.note_offer());
+        assert!(copier.beats_attach([30, 60]));
+    }
+
+    #[test]
+    fn a_first_offer_that_met_page_faults_is_soon_repeated() {
+        let (copier, source, mut target) = (Copier::default(), [0; LONG], [0; LONG]);
+        let mut copies_to_offer = |_| {
+            let mut count = 0;
+            while copier.beats_attach([1, u32::MAX]) {
+                copier.copy(target.as_mut_slice().into(), source[..].into());
+                copier.votes.set(0);
+                count += 1;
+            }
+            copier.note_offer();
+            count
+        };
+        assert_eq!(
+            [(); 5].map(&mut copies_to_offer),
+            [256, 1024, 4096, 16384, 16384]
+        );
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! own record, which is a head, a word of state and a place for the data. If the peer is not polling,
 //! the errand is taken back and the operation goes another way.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
@@ -12,13 +12,19 @@ use std::time::Duration;
 use super::Express;
 use super::pair::Pair;
 use super::ring::{self, Memory};
-use crate::sys::clock::Patience;
+use crate::sys::clock::{self, Patience};
 use crate::sys::span::{Dst, Src};
+use crate::transport::trials::Trials;
 
 /// The length of the state.
 pub const STATE: usize = 8;
 /// The most data. Beyond it, one copy in the kernel beats two through the ring.
 const LONGEST: usize = (32 << 10) - 128;
+/// From here that may be so too, where system calls are cheap. Each doubling has trials of its own.
+const CONTESTED: usize = 2 << 10;
+const CLASSES: usize = (LONGEST / CONTESTED).ilog2() as usize + 1;
+/// Between an errand and cross-memory attach.
+type Contest = Trials<2048>;
 
 /// The target moves the state from `OPEN` to `TAKEN`, and on from there. The origin moves it from
 /// `OPEN` to `WITHDRAWN`.
@@ -34,21 +40,49 @@ const TIME_TO_DO: Duration = Duration::from_micros(20);
 /// Each errand in a row that is not taken doubles the operations that then go without one.
 const MOST_SKIPPED: u16 = 255;
 
-/// What a connection remembers of errands that were not taken.
+/// What a connection remembers of its errands.
 #[derive(Default)]
-pub struct Misses {
-    /// Where the last one's record ends. They would fill the ring of a peer that never polls.
+pub struct History {
+    /// Where the record of the last that was not taken ends. Such records would fill the ring of a peer
+    /// that never polls.
     end: Cell<u64>,
     /// Operations left to skip, and how many the next miss costs.
     skipped: Cell<u16>,
     penalty: Cell<u16>,
+    contests: OnceCell<Box<[Contest; CLASSES]>>,
+}
+
+impl History {
+    #[inline(always)]
+    fn contest(&self, len: usize) -> Option<&Contest> {
+        let class = || (len / CONTESTED).ilog2() as usize;
+        let is_contested = (CONTESTED..=LONGEST).contains(&len);
+        is_contested.then(|| &self.contests.get_or_init(Box::default)[class()])
+    }
+
+    /// The time, if an operation that starts now must be timed.
+    #[inline(always)]
+    pub fn start_timing(&self, len: usize) -> Option<Duration> {
+        self.contest(len)?.is_trying().then(clock::now)
+    }
+
+    /// Follows an operation that has succeeded, with the result of `start_timing`.
+    #[inline(always)]
+    pub fn end_timing(&self, start: Option<Duration>, len: usize, has_attached: bool) {
+        if let Some(start) = start
+            && let Some(contest) = self.contest(len)
+        {
+            contest.note(has_attached, clock::now() - start, len);
+        }
+    }
 }
 
 #[inline]
 pub fn may_post(pair: &Pair, len: usize) -> bool {
-    let Misses { end, skipped, .. } = &pair.misses;
+    let History { end, skipped, .. } = &pair.errands;
     !pair.peer_sleeps
         && len <= LONGEST
+        && !pair.errands.contest(len).is_some_and(Contest::choose)
         && !pair.copier.bypasses_cache(len)
         && skipped.replace(skipped.get().saturating_sub(1)) == 0
         && (end.get() == 0 || pair.writer.consumed() >= end.get())
@@ -70,6 +104,7 @@ pub struct Errand {
     position: u64,
     head_len: usize,
     len: usize,
+    start: Option<Duration>,
 }
 
 /// The state and the data that follow a head.
@@ -87,6 +122,7 @@ impl Errand {
             position: pair.writer.position(),
             head_len: head.len(),
             len,
+            start: pair.errands.start_timing(len),
         };
         let (record, (state, place)) =
             (pair.writer.space(head.len() + STATE + len), errand.parts());
@@ -108,7 +144,7 @@ impl Errand {
     /// runs the peer's own errands, and says whether there was one.
     #[inline]
     pub fn wait(self, into: Dst<'_>, mut meanwhile: impl FnMut() -> bool) -> Verdict {
-        let ((state, place), misses) = (self.parts(), &self.rings.0.misses);
+        let ((state, place), history) = (self.parts(), &self.rings.0.errands);
         let mut await_change = |from, time| {
             let (mut patience, mut may_renew) = (Patience::new(time), true);
             while state.load(Relaxed) == from {
@@ -131,18 +167,19 @@ impl Errand {
             found = await_change(TAKEN, TIME_TO_DO);
         }
         if found == WITHDRAWN {
-            misses.end.set(self.rings.0.writer.position());
+            history.end.set(self.rings.0.writer.position());
             let next = |penalty: u16| (2 * penalty + 1).min(MOST_SKIPPED);
-            misses
+            history
                 .skipped
-                .set(misses.penalty.replace(next(misses.penalty.get())));
+                .set(history.penalty.replace(next(history.penalty.get())));
         } else {
-            misses.end.set(0);
-            misses.penalty.set(0);
+            history.end.set(0);
+            history.penalty.set(0);
         }
         match found {
             DONE => {
                 into.copy_from(place.as_src());
+                history.end_timing(self.start, self.len, false);
                 Verdict::Done
             }
             TAKEN => Verdict::Late,

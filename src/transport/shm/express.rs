@@ -142,7 +142,7 @@ impl Express {
         let (mut copied, mut patience) = (0, Patience::new(STEP_TIME));
         while let Some((record, is_whole)) = self.0.reader.record_so_far() {
             let fresh = record.as_src().skip(start + copied);
-            copied += into.skip(copied).copy_from(fresh);
+            copied += self.0.copy_out(into.skip(copied), fresh);
             if is_whole {
                 return record.len() == start + into.len();
             } else if !fresh.is_empty() && copied < into.len() {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::assist::{self, Request};
 use super::consent;
 use super::copier::{self, Copier};
-use super::errand::Misses;
+use super::errand::History;
 use super::mailbox::Lease;
 use super::ring::{self, Reader, Writer};
 use super::segment::{Header, RingMemory, Segment, Shared, Side};
@@ -37,6 +37,9 @@ const PREPARED: usize = (4 << 10) + LINE;
 
 /// From here, the time of a cross-memory read says what a byte costs.
 const TIMED_READ: usize = 32 << 10;
+/// The same for a copy from the ring, of which one in so many is timed.
+const TIMED_COPY: usize = 8 << 10;
+const COPIES_PER_TIMING: u8 = 8;
 
 const TRUST: Duration = Duration::from_millis(1);
 
@@ -47,10 +50,12 @@ pub struct Pair {
     pub reader: Reader<RingMemory>,
     pub writer: Writer<RingMemory>,
     pub copier: Copier,
-    pub misses: Misses,
+    pub errands: History,
     pub token: Cell<Token>,
     /// The reader's sequence number at the last write. In a burst, it was the same at the one before.
     heard: Cell<u32>,
+    /// Counts copies from the ring that could be timed.
+    long_copies: Cell<u8>,
 
     /// Whether polling must look at more than the ring: see `has_other_work`.
     pub alert: Cell<bool>,
@@ -60,8 +65,9 @@ pub struct Pair {
     pub blocked_at: Cell<Option<u64>>,
     /// The next record's space is lent out, so nothing else may be written.
     pub is_lent: Cell<bool>,
-    /// The peer may ask us for a part of a copy.
+    /// The peer may ask us for a part of a copy, while any of so many exposures lasts.
     pub may_help: Cell<bool>,
+    pub helpers: Cell<u32>,
     pub pulling: Cell<Pulling>,
     /// The oldest pull is cancelled, and the peer's part of its round is still being written.
     pub is_cancelling: Cell<bool>,
@@ -119,15 +125,17 @@ impl Pair {
             reader: Reader::new(input, FIRST_LAP / 4),
             writer: Writer::new(output, FIRST_LAP),
             copier: Copier::default(),
-            misses: Misses::default(),
+            errands: History::default(),
             token: Cell::new(0),
             heard: Cell::new(0),
+            long_copies: Cell::new(0),
             alert: Cell::new(false),
             peer_sleeps,
             demotes: cpu::can_demote(),
             blocked_at: Cell::new(None),
             is_lent: Cell::new(false),
             may_help: Cell::new(false),
+            helpers: Cell::new(0),
             pulling: Cell::new(Pulling::No),
             is_cancelling: Cell::new(false),
             owes_last_notice: Cell::new(false),
@@ -231,15 +239,24 @@ impl Pair {
             process::read_unwitnessed(self.pid.get(), address, into)?;
         }
         if into.len() >= TIMED_READ {
-            let (cost, known) = (copier::cost_since(now, into.len()), &self.own().attach_cost);
-            // A read that was interrupted, or that found fresh pages, moves it only a little.
-            let most = known
-                .load(Relaxed)
-                .checked_sub(1)
-                .map_or(cost, |it| it.saturating_add(it / 4 + 2));
-            known.store(cost.min(most), Relaxed);
+            copier::publish_cost(&self.own().attach_cost, now, into.len());
         }
         Ok(())
+    }
+
+    /// As `Dst::copy_from`, from the ring to the rest of a message's buffer.
+    #[inline(always)]
+    pub fn copy_out(&self, into: Dst<'_>, from: Src<'_>) -> usize {
+        let is_due = || {
+            self.long_copies.update(|it| (it + 1) % COPIES_PER_TIMING);
+            self.long_copies.get() == 0
+        };
+        let is_timed = from.len() >= TIMED_COPY && into.len() >= TIMED_READ && is_due();
+        let (start, count) = (is_timed.then(clock::now), into.copy_from(from));
+        if let Some(start) = start {
+            copier::publish_cost(&self.own().ring_cost, start, count);
+        }
+        count
     }
 
     /// Whether the connection has room after a short write, a pull to go on with, or an end. Copies the

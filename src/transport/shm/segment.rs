@@ -112,8 +112,10 @@ pub struct Side {
     pub closed: AtomicU32,
     /// The longest lap that this side wants to map for reading, or zero if it has not said.
     pub longest_lap: AtomicU32,
-    /// What this side's cross-memory reads have lately cost, or zero. See `copier::cost_since`.
+    /// What this side's reads have lately cost, or zero: by cross-memory attach, and from the ring.
+    /// See `copier::publish_cost`.
     pub attach_cost: AtomicU32,
+    pub ring_cost: AtomicU32,
 }
 
 impl Side {

@@ -13,25 +13,38 @@ use crate::transport::reactor::Reactor;
 /// Reads in a row from one socket after which it is busy, and after which it leaves the set.
 const STREAK: u32 = 4;
 const LONG_STREAK: u32 = 32;
+/// More short reads than this with no write are a stream. Reading it directly gains nothing, and takes
+/// the socket's lock from each arriving packet.
+const UNANSWERED: u32 = 2;
+const SHORT: usize = 1 << 10;
 
 #[derive(Default)]
 pub(super) struct Busy {
     /// The socket that was last read from, and how many times in a row.
     last: RefCell<Option<Rc<Socket>>>,
     streak: Cell<u32>,
+    /// Short reads since the last write.
+    unanswered: Cell<u32>,
     /// The socket that is out of the set.
     unlisted: Cell<Option<Rc<Socket>>>,
 }
 
 impl Busy {
     #[inline]
-    pub fn note_input(&self, socket: &Rc<Socket>) {
-        if self.is_last(socket) {
+    pub fn note_input(&self, socket: &Rc<Socket>, len: usize) {
+        self.unanswered
+            .update(|it| it.saturating_add((len < SHORT).into()));
+        if self.is_last(socket) && self.unanswered.get() <= UNANSWERED {
             self.streak.set(self.streak.get().saturating_add(1));
         } else {
             self.last.replace(Some(socket.clone()));
             self.streak.set(1);
         }
+    }
+
+    #[inline]
+    pub fn note_output(&self) {
+        self.unanswered.set(0);
     }
 
     #[inline]
@@ -103,6 +116,8 @@ mod tests {
         for _ in 0..=super::LONG_STREAK {
             rig.send(DIALER, b"x");
             rig.receive(ACCEPTOR, 1);
+            rig.send(ACCEPTOR, b"y");
+            rig.receive(DIALER, 1);
         }
         assert_eq!(is_listed(&mut rig), sleeps);
         rig
@@ -113,6 +128,14 @@ mod tests {
         let mut rig = busy_rig(true);
         rig.send(DIALER, b"x");
         rig.node(ACCEPTOR).sleep_until_noticed(ACCEPTOR as Token);
+    }
+
+    #[test]
+    fn a_stream_of_short_reads_brings_it_back() {
+        let mut rig = busy_rig(false);
+        (0..=super::UNANSWERED).for_each(|_| _ = is_listed(&mut rig));
+        rig.node(ACCEPTOR).spin(100);
+        assert!(is_listed(&mut rig));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
+use super::backlog::Backlog;
 use super::socket::Socket;
 use super::{INPUT_BUFFER, Shared};
 use crate::error::{Error, Result};
@@ -34,11 +35,10 @@ const BYTES_PER_NANOSECOND: u64 = 12;
 /// Sending with no copy costs a round trip, which must be shorter than a copy of so many bytes for
 /// each of its microseconds.
 const COPIED_PER_MICROSECOND: u128 = 16 << 10;
+/// From here, the time of a write says what a byte costs.
+const TIMED_WRITE: usize = 64 << 10;
 /// Up to here, joining the parts of a write costs less than the kernel's walk over them.
 const JOIN_LIMIT: usize = 2048;
-/// The kernel sends nothing of a write until it has copied 64 KiB. So a lone frame of about that
-/// length leaves in two halves, and its receiver copies the first while we copy the second.
-const HALVED: Range<usize> = 48 << 10..120 << 10;
 /// Left to itself, the kernel queues so much that its pages leave the cache before they are reused.
 const LOOPBACK_SEND_BUFFER: usize = 512 << 10;
 
@@ -56,6 +56,7 @@ pub(super) struct TcpConnection {
     must_copy: bool,
     /// See `AWAITED_BODY`.
     next_read: Duration,
+    backlog: Backlog,
 }
 
 impl TcpConnection {
@@ -106,6 +107,7 @@ impl TcpConnection {
             reset: false,
             must_copy: false,
             next_read: Duration::ZERO,
+            backlog: Backlog::default(),
         };
         if let Some(patience) = connection.shared.devices.settings.keepalive_interval {
             connection.set_patience(patience);
@@ -130,11 +132,18 @@ impl TcpConnection {
         if sent > 0 {
             socket.connected.set(true);
             shared.had_traffic.set(true);
+            shared.busy.note_output();
             self.watch_output();
         }
         // After a failure too: the event that follows has the owner read it.
         if sent < total && !socket.wants_room.replace(true) {
             (shared.reactor).modify(&socket.fd, Kind::Tcp, socket.id, socket.interest());
+        }
+    }
+
+    fn note_cost(&self, is_in_place: bool, start: Duration, sent: usize) {
+        if sent >= TIMED_WRITE {
+            (self.shared.trials).note(is_in_place, clock::now() - start, sent);
         }
     }
 
@@ -201,7 +210,7 @@ impl TcpConnection {
                     .may_have_input
                     .set(was_filled || socket.failure.get().is_some());
                 self.shared.had_traffic.set(true);
-                self.shared.busy.note_input(socket);
+                self.shared.busy.note_input(socket, count);
                 return Ok(count.min(direct));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -290,6 +299,10 @@ impl Connection for TcpConnection {
         len > EAGER_LIMIT
     }
 
+    fn keeps_up(&self) -> bool {
+        self.backlog.keeps_up
+    }
+
     fn should_send_in_place(&self, len: usize) -> bool {
         let pays = |trip: Duration| trip.as_micros() * COPIED_PER_MICROSECOND <= len as u128;
         !self.must_copy
@@ -312,17 +325,14 @@ impl Stream for TcpConnection {
                 .iter()
                 .fold(joined, |rest, &part| rest.skip(rest.copy_from(part)));
             socket::send(&self.socket.fd, &[joined.as_src().take(total)])
-        } else if let (&[head, body], true) = (parts, HALVED.contains(&total)) {
-            let first = [head, body.take((total / 2).saturating_sub(head.len()))];
-            let half = first[0].len() + first[1].len();
-            socket::send(&self.socket.fd, &first).map(|sent| {
-                let rest = || socket::send(&self.socket.fd, &[body.skip(first[1].len())]);
-                sent + if sent == half { rest().unwrap_or(0) } else { 0 }
-            })
         } else if total >= EAGER_LIMIT {
-            let (start, trials) = (clock::now(), &self.shared.trials);
-            socket::send(&self.socket.fd, parts)
-                .inspect(|&sent| trials.note(false, clock::now() - start, sent))
+            let start = clock::now();
+            let sent = socket::send(&self.socket.fd, parts);
+            let taken = *sent.as_ref().unwrap_or(&0);
+            self.note_cost(false, start, taken);
+            let unsent = socket::unsent(&self.socket.fd).unwrap_or(total);
+            self.backlog.note(total, unsent + total - taken);
+            sent
         } else {
             socket::send(&self.socket.fd, parts)
         };
@@ -352,7 +362,7 @@ impl Stream for TcpConnection {
             return sent + write_copies(self, parts, sent);
         }
         self.shared.pipe.set(pipe);
-        self.shared.trials.note(true, clock::now() - start, sent);
+        self.note_cost(true, start, sent);
         self.note_output(sent, parts.iter().map(|it| it.0.len()).sum());
         sent
     }

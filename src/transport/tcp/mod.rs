@@ -1,12 +1,12 @@
 //! TCP over IPv4 and IPv6: listening, dialing, and noticing a silent peer.
 
+mod backlog;
 mod busy;
 mod connection;
 mod listen;
 mod port;
 mod route;
 mod socket;
-mod trials;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -25,6 +25,7 @@ pub(super) use self::route::Target;
 use self::socket::Socket;
 use super::pacing::Sockets;
 use super::reactor::{self, Events, Reactor};
+use super::trials::Trials;
 use super::{Address, Conn, Devices, Kind, Notice, Path, Port, Token, Transport};
 use crate::error::{Error, Result};
 use crate::sys::fd::Fd;
@@ -67,7 +68,9 @@ struct Shared {
     spare_buffer: Cell<Option<Buf>>,
     /// For sends with no copy. It is made for the first.
     pipe: Cell<Option<Pipe>>,
-    trials: trials::Trials,
+    /// Whether long messages leave with a copy, or from the program's own pages. Pinning a page costs
+    /// more than copying it where the copy stays in a cache, and less elsewhere.
+    trials: Trials<512>,
 }
 
 impl Shared {
