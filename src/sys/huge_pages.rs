@@ -14,7 +14,7 @@ use super::span::Src;
 const MADV_COLLAPSE: libc::c_int = 25;
 /// A collapse costs as much as 15 copies of its page in a virtual machine. After so many, that is a small
 /// loss even to a program that ends just then.
-const COPIES_TO_PAY: usize = 128;
+const COPIES_TO_PAY: usize = 512;
 /// The most pages whose use is counted.
 const REMEMBERED: usize = 4096;
 /// Above this size, as with base pages of 64 KiB, a collapse would stall the program.
@@ -93,14 +93,14 @@ mod tests {
         let skipped = 100 - memory.as_ptr().addr() % 100;
         let bytes = Src::from(&memory[skipped..]).take(150);
         let (mut wear, mut earned) = (Wear::default(), Vec::new());
-        for copy in 1..=513 {
+        for copy in 1..=2049 {
             wear.count(bytes, 100, |page| {
                 earned.push((copy, page - bytes.as_ptr().addr()))
             });
         }
         assert_eq!(
             earned,
-            [(128, 0), (256, 0), (256, 100), (512, 0), (512, 100)]
+            [(512, 0), (1024, 0), (1024, 100), (2048, 0), (2048, 100)]
         );
     }
 

@@ -23,9 +23,11 @@ const LONG_PERIOD: u16 = 1024;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.
 const MARGIN: f32 = 1.3;
 /// After so many offers in a row the ring is tried again, and after so many long copies attach is. The
-/// first tries come soon, since the first measurements are mostly of page faults.
-const OFFER_STREAKS: [u32; 4] = [16, 64, 128, 256];
+/// first tries come sooner, since the first measurements are mostly of page faults.
+const OFFER_STREAKS: [u32; 4] = [64, 64, 128, 256];
 const COPY_STREAKS: [u32; 4] = [256, 1 << 10, 4 << 10, 16 << 10];
+/// A try of attach takes so many offers, since the first ones find the caches as the ring left them.
+const OFFER_RUN: u32 = 3;
 
 /// Tells the peer what each of `len` bytes has cost since `start`. A read that was interrupted, or that
 /// found fresh pages, moves the figure only a little.
@@ -75,12 +77,13 @@ impl Copier {
     }
 
     /// Whether the next message should go by the ring, when the peer reads that and our memory at these
-    /// costs. The ring takes two copies, of which the second overlaps the first unless both sides send.
+    /// costs. The ring takes two copies. They overlap unless both sides send, but then so do the halves
+    /// of a shared attach.
     pub fn beats_attach(&self, [ring_cost, attach_cost]: [u32; 2]) -> bool {
         let [cost, earlier] = self.cached_costs.get();
-        let slower = u64::from(cost.min(earlier).max(ring_cost));
-        match self.votes.get() < 2 && slower * 3 / 2 < attach_cost.into() {
-            true => !self.ended_streaks().1,
+        let is_in_run = self.tries.get() > 0 && (1..OFFER_RUN).contains(&self.streaks.get().0);
+        match self.votes.get() < 2 && cost.min(earlier).saturating_add(ring_cost) < attach_cost {
+            true => !self.ended_streaks().1 && !is_in_run,
             false => self.ended_streaks().0,
         }
     }
@@ -167,7 +170,7 @@ mod tests {
         let copier = Copier::default();
         copier.cached_costs.set([900, 40]);
         assert_eq!(
-            [[0, 0], [30, 60], [30, 61], [80, 120], [80, 121]].map(|it| copier.beats_attach(it)),
+            [[0, 0], [30, 70], [30, 71], [80, 120], [80, 121]].map(|it| copier.beats_attach(it)),
             [false, false, true, false, true]
         );
         (0..OFFER_STREAKS[0]).for_each(|_| copier.note_offer());
@@ -184,7 +187,10 @@ mod tests {
                 copier.votes.set(0);
                 count += 1;
             }
-            copier.note_offer();
+            for _ in 0..OFFER_RUN {
+                assert!(!copier.beats_attach([1, u32::MAX]));
+                copier.note_offer();
+            }
             count
         };
         assert_eq!(
