@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::span::Src;
 
 const MADV_COLLAPSE: libc::c_int = 25;
-/// A collapse costs as much as 15 copies of its page in a virtual machine. After so many, that is a small
-/// loss even to a program that ends just then.
+/// A page is collapsed after so many copies. That can cost as much as 15 more in a virtual machine, which
+/// is then a small loss even to a program that ends at once.
 const COPIES_TO_PAY: usize = 512;
 /// The most pages whose use is counted.
 const REMEMBERED: usize = 4096;

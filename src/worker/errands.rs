@@ -12,7 +12,7 @@ use crate::sys::span::{Dst, Src};
 use crate::transport::frame::{self, Header};
 use crate::transport::shm::Express;
 use crate::transport::shm::errand::{STATE, Verdict};
-use crate::transport::{self, Access, Network, Operation, Step};
+use crate::transport::{self, Network, Step};
 
 const HEAD: usize = frame::header_len(Kind::Errand as u8);
 
@@ -110,21 +110,12 @@ impl<N: Network> Worker<N> {
     ) -> Option<()> {
         let fast = self.endpoints.get(id)?.fast.as_ref()?;
         let is_plain = key.fields.device.is_none()
+            && kind.device_buffer().is_none()
             && !key.is_near()
             && !kind.is_empty()
             && key.allows(address, kind.len(), kind.needs());
         (is_plain && fast.is_flushed && fast.rings.is_some()).then_some(())?;
-        let operation = match kind {
-            RmaKind::Put(data) => Operation::Put(data.src()),
-            &RmaKind::Get(into) => Operation::Get(into),
-            _ => return None,
-        };
-        let target = &key.fields.target;
-        let access = Access {
-            operation,
-            address,
-            target,
-        };
+        let access = kind.access(key, address)?;
         let conn = self.peers[fast.peer].main.conn_mut()?;
         (conn.reaches(&access) && conn.access(0, &access) == Step::Done).then_some(())?;
         self.stats

@@ -126,6 +126,23 @@ impl RmaKind {
         }
         Some(())
     }
+
+    /// What a connection would do. Device memory on our side must be on loan: see `for_rdma`.
+    #[inline]
+    pub fn access<'a>(&'a self, key: &'a RemoteKey, address: u64) -> Option<Access<'a>> {
+        let operation = match self {
+            Self::Put(data) => Operation::Put(data.src()),
+            Self::Get(into) => Operation::Get(*into),
+            Self::Atomic(op, width, _) => Operation::Atomic(*op, *width),
+            Self::PutFrom(it) => Operation::Put(it.buffer().for_rdma()?.as_src()),
+            Self::GetInto(it) => Operation::Get(it.for_rdma()?),
+        };
+        Some(Access {
+            operation,
+            address,
+            target: &key.fields.target,
+        })
+    }
 }
 
 #[inline(always)]
@@ -162,20 +179,8 @@ impl Rma {
         !self.is_immediate
     }
 
-    /// What a connection would do. Device memory on our side must be on loan: see `for_rdma`.
     pub fn access(&self) -> Option<Access<'_>> {
-        let operation = match &self.kind {
-            RmaKind::Put(data) => Operation::Put(data.src()),
-            RmaKind::Get(into) => Operation::Get(*into),
-            RmaKind::Atomic(op, width, _) => Operation::Atomic(*op, *width),
-            RmaKind::PutFrom(it) => Operation::Put(it.buffer().for_rdma()?.as_src()),
-            RmaKind::GetInto(it) => Operation::Get(it.for_rdma()?),
-        };
-        Some(Access {
-            operation,
-            address: self.address,
-            target: &self.key.fields.target,
-        })
+        self.kind.access(&self.key, self.address)
     }
 
     /// Stops depending on the program's memory, if it is a put.
