@@ -193,18 +193,33 @@ CASE(last_cable, PEER, "with one device, a pulled cable fails the endpoint and a
     set_cable(true);
 }
 
+static bool has_both_devices(void)
+{
+    ucp_transport_entry_t lanes[8];
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
+                          .transports = {lanes, COUNT(lanes), sizeof(lanes[0])}};
+
+    OK(ucp_ep_query(peer.ep, &attr));
+    for (unsigned i = 1; i < attr.transports.num_entries; i++) {
+        if (strcmp(lanes[0].device_name, lanes[i].device_name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The first large message starts the second lane, which connects while the first one carries on. */
 CASE(stripes, PEER, "large messages use both devices")
 {
     setenv("UCX_NET_DEVICES", "rxe0:1,rxe1:1", 1);
     establish();
-    for (int n = 0; n < 3; n++) {
+    ping_pong(&peer, 0, LARGE / 4);
+    WAIT(has_both_devices(), progress, "a lane on the second device");
+    barrier(progress);
+    for (int n = 1; n < 3; n++) {
         ping_pong(&peer, n, LARGE / 4);
     }
-    ucp_transport_entry_t lanes[8];
-    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
-                          .transports = {lanes, COUNT(lanes), sizeof(lanes[0])}};
-    OK(ucp_ep_query(peer.ep, &attr));
-    EXPECT(attr.transports.num_entries >= 2 && strcmp(lanes[0].device_name, lanes[1].device_name));
+    EXPECT(has_both_devices());
     barrier(progress);
 }
 
