@@ -25,8 +25,8 @@ PORT = 13337
 LINKS = {"lan1": "1", "lan2": "2", "capped1": "--rate 2gbit 1", "capped2": "--rate 2gbit 2"}
 # Capped links decide the time, so their rows need few pairs.
 CAPPED_PAIRS = 3
-# A put's latency is that of one cache line on either library.
-PROBE = "-t ucp_put_lat -s 8 -n 2000"
+# With no progress calls (-o), a put's latency is that of one cache line on either library.
+PROBE = "-t ucp_put_lat -s 8 -n 2000 -o"
 
 
 class Row(NamedTuple):

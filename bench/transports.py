@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness import PLACED, Session, table, upstream
 from race import PAIRS, Row, batch, commands
 
-PROBE = "-t put_lat -s 8 -n 2000 -x posix -d memory"
+PROBE = "-t put_lat -s 8 -n 2000 -o -x posix -d memory"
 
 # transport: its device, and the options of each row
 TESTS = {

@@ -13,6 +13,7 @@ mod connection;
 pub mod devices;
 pub mod frame;
 mod host;
+pub mod lookout;
 mod loopback;
 mod pacing;
 mod path;

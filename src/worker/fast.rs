@@ -15,6 +15,7 @@ use crate::sys::heap::Pool;
 use crate::sys::span::{self, Dst, Src};
 use crate::transport::devices::Registration;
 use crate::transport::frame::{self, Header};
+use crate::transport::lookout::Lookout;
 use crate::transport::shm::{Express, Follower};
 use crate::transport::verbs::Loan;
 use crate::transport::{self, Haste, Host, Network};
@@ -65,6 +66,7 @@ pub struct FastInput {
     /// See `lane_quota`.
     rests: bool,
     slow_accesses: u8,
+    lookout: Lookout,
 }
 
 impl FastInput {
@@ -245,6 +247,7 @@ impl<N: Network> Worker<N> {
             .sent(fast.transport, kind.counts_as(), kind.len());
         if matches!(kind, RmaKind::Put(_)) {
             self.net.note_traffic();
+            self.fast.lookout.begin();
         }
         true
     }
@@ -509,16 +512,24 @@ impl Worker<Host> {
     /// As `skip_idle_turn`, with a third of the checks.
     #[inline(always)]
     pub fn skip_quiet_turn(&mut self) -> bool {
-        self.net.skip_quiet_poll()
+        let is_idle = self.net.skip_quiet_poll();
+        if is_idle {
+            self.fast.lookout.wait();
+        }
+        is_idle
     }
 
     /// Stands in for a progress call that would find nothing, if this is one. It calls nothing.
     #[inline(always)]
     pub fn skip_idle_turn(&mut self) -> bool {
-        !self.has_work()
+        let is_idle = !self.has_work()
             && !self.sleep.is_held()
             && self
                 .net
-                .skip_idle_poll(self.fast.follower.as_ref(), self.agenda.turn_mut())
+                .skip_idle_poll(self.fast.follower.as_ref(), self.agenda.turn_mut());
+        if is_idle {
+            self.fast.lookout.wait();
+        }
+        is_idle
     }
 }

@@ -158,17 +158,20 @@ unsafe fn target<'a, const MAPPED: bool>(
 
 /// # Safety
 ///
-/// The buffer has `length` bytes, and the key is unpacked. Without a key, the address is the
-/// caller's own memory.
+/// The endpoint is live, the buffer has `length` bytes, and the key is unpacked. Without a key, the
+/// address is the caller's own memory.
 unsafe extern "C" fn put_short<const MAPPED: bool>(
-    _ep: uct_ep_h,
+    ep: uct_ep_h,
     buffer: *const c_void,
     length: c_uint,
     address: u64,
     rkey: uct_rkey_t,
 ) -> ucs_status_t {
-    // SAFETY: the buffer and the key are the caller's.
+    // SAFETY: the endpoint, the buffer and the key are the caller's.
     unsafe {
+        if MAPPED {
+            Base::of((*ep).iface).lookout.begin();
+        }
         let data = source(buffer, length as usize);
         target::<MAPPED>(address, data.len(), rkey)
             .map(|to| _ = to.copy_from(data))

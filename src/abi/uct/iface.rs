@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::logging;
 use crate::sys::heap::Buf;
 use crate::sys::span::{Dst, Src};
+use crate::transport::lookout::Lookout;
 use crate::uct::Tl;
 use crate::uct::address::{self, DEVICE_LEN, Foreign};
 
@@ -28,6 +29,7 @@ pub(super) struct Base {
     alignment: usize,
     /// Where pack callbacks write, unless they can write in place.
     scratch: Cell<Option<Buf>>,
+    pub lookout: Lookout,
     pub tl: Tl,
     /// See `sys::process::host_id`.
     pub host: u64,
@@ -254,6 +256,7 @@ unsafe fn open(
             handlers: [const { Cell::new((None, null_mut())) }; UCT_AM_ID_MAX],
             align_offset: align_offset.unwrap_or(0),
             alignment,
+            lookout: Lookout::default(),
             scratch: Cell::new(None),
             tl: domain.tl,
             host: crate::sys::process::host_id(),

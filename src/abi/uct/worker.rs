@@ -4,7 +4,7 @@
 //! the wider entries of older headers too. The entry's function is null until it has something to
 //! do. That one word is all that changes, so any thread may register a callback.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -30,6 +30,8 @@ pub(super) struct Worker {
     head: UnsafeCell<uct_worker>,
     /// Interfaces and connection managers.
     sources: Exclusive<Vec<(Progress, uct_iface_h)>>,
+    /// The one source, if there is exactly one.
+    only_source: Cell<Option<(Progress, uct_iface_h)>>,
     /// Whether `registered` has any, which is cheaper to ask.
     has_callbacks: AtomicBool,
     registered: Mutex<Registered>,
@@ -74,6 +76,8 @@ impl Worker {
         let mut sources = self.sources.borrow_mut();
         sources.retain(|&(_, other)| other != iface);
         sources.extend(progress.map(|progress| (progress, iface)));
+        self.only_source
+            .set(sources.first().copied().filter(|_| sources.len() == 1));
         let registered = self.registered.lock();
         self.set_dispatch(!sources.is_empty() || !registered.callbacks.is_empty());
     }
@@ -124,6 +128,18 @@ impl Worker {
 unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
     // SAFETY: the argument is the worker whose queue this is.
     let worker = unsafe { Worker::of(worker.cast()) };
+    match worker.only_source.get() {
+        // SAFETY: a source leaves the list when it is closed.
+        Some((progress, iface)) if !worker.has_callbacks.load(Relaxed) => unsafe {
+            progress(iface)
+        },
+        _ => dispatch_all(worker),
+    }
+}
+
+/// As a C function it cannot unwind, so `dispatch` jumps to it and needs no stack frame.
+#[inline(never)]
+extern "C" fn dispatch_all(worker: &Worker) -> c_uint {
     let source = |index: usize| worker.sources.borrow_mut().get(index).copied();
     let (mut count, mut index) = (0, 0);
     while let Some((progress, iface)) = source(index) {
@@ -160,6 +176,7 @@ pub unsafe extern "C" fn uct_worker_create(
             },
         }),
         sources: Exclusive::default(),
+        only_source: Cell::new(None),
         has_callbacks: AtomicBool::new(false),
         registered: Mutex::default(),
         is_multi: mode == ucs_thread_mode_t::UCS_THREAD_MODE_MULTI as c_int,

@@ -38,9 +38,11 @@ pub unsafe extern "C" fn progress(handle: uct_iface_h) -> c_uint {
     }
     // SAFETY: the handle is one of these interfaces.
     unsafe {
-        if let Some(mut engine) = Iface::of(handle).engine.try_borrow_mut()
+        let iface = Iface::of(handle);
+        if let Some(mut engine) = iface.engine.try_borrow_mut()
             && engine.skip_idle_turn()
         {
+            iface.base.lookout.wait();
             return 0;
         }
         work(handle)
