@@ -18,20 +18,27 @@ pub fn cost_of(time: Duration, len: usize) -> u32 {
     cost.clamp(1, u32::MAX.into()) as u32
 }
 
-/// Between a usual way and its rival, which are tried once in `PERIOD` turns.
+/// Between a usual way and its rival, which are tried once in a period. That doubles from `FIRST` turns
+/// to `PERIOD`, for a way whose first trials are mostly of page faults.
 #[derive(Default)]
-pub struct Trials<const PERIOD: u32> {
+pub struct Trials<const PERIOD: u32, const FIRST: u32 = PERIOD> {
     turn: Cell<u32>,
+    doublings: Cell<u8>,
     /// Of each way, the latest first. Zeros are yet to be measured.
     samples: [Cell<[u32; SAMPLES]>; 2],
     costs: [Cell<u32>; 2],
 }
 
-impl<const PERIOD: u32> Trials<PERIOD> {
+impl<const PERIOD: u32, const FIRST: u32> Trials<PERIOD, FIRST> {
     /// Whether the next turn is the rival's.
     #[inline]
     pub fn choose(&self) -> bool {
-        match self.turn.replace((self.turn.get() + 1) % PERIOD) {
+        let period = FIRST << self.doublings.get();
+        if self.turn.get() == period {
+            self.turn.set(0);
+            self.doublings.update(|it| it + u8::from(period < PERIOD));
+        }
+        match self.turn.replace(self.turn.get() + 1) {
             turn @ ..TRIED => (turn / RUN).is_multiple_of(2),
             _ => (1..self.costs[0].get()).contains(&self.costs[1].get()),
         }
@@ -79,6 +86,14 @@ mod tests {
         let counts = [[100, 120], [100, 80], [60, 80]]
             .map(|costs| count_rivals(&trials, |_, way| Some(costs[usize::from(way)])));
         assert_eq!(counts, [TRIED / 2, PERIOD - TRIED / 2, TRIED / 2]);
+    }
+
+    #[test]
+    fn the_first_periods_may_be_shorter() {
+        let trials = Trials::<128, 32>::default();
+        let starts_trials = |_: &u32| trials.choose() && trials.turn.get() == 1;
+        let starts: Vec<_> = (0..400).filter(starts_trials).collect();
+        assert_eq!(starts, [0, 32, 96, 224, 352]);
     }
 
     #[test]

@@ -90,6 +90,10 @@ impl<N: Network> Worker<N> {
                 if let &RmaKind::Atomic(_, _, Some(fetch)) = kind {
                     store_word(fetch, u64::from_ne_bytes(old));
                 }
+                // The peer's errands may be behind another frame, or on a lane that has yet to settle.
+                if self.fast.ring().is_none_or(|it| it.1.has_record()) {
+                    self.attend_to_errands();
+                }
                 Ok(()).into()
             }
         };

@@ -23,8 +23,8 @@ const LONGEST: usize = (32 << 10) - 128;
 /// From here that may be so too, where system calls are cheap. Each doubling has trials of its own.
 const CONTESTED: usize = 2 << 10;
 const CLASSES: usize = (LONGEST / CONTESTED).ilog2() as usize + 1;
-/// Between an errand and cross-memory attach.
-type Contest = Trials<2048>;
+/// Between an errand and cross-memory attach. The first errands fault in the ring's pages.
+type Contest = Trials<2048, 32>;
 
 /// The target moves the state from `OPEN` to `TAKEN`, and on from there. The origin moves it from
 /// `OPEN` to `WITHDRAWN`.
@@ -107,6 +107,25 @@ pub struct Errand {
     start: Option<Duration>,
 }
 
+/// Times an errand, with only a quarter of its idle wait to be taken.
+///
+/// That wait is long while the peer is attaching to us. If all of it counted, each side would go on
+/// attaching because the other does. If none did, a near tie could leave one side waiting for the other's
+/// system calls, which is slower than either way.
+struct Stopwatch {
+    start: Duration,
+    last_lap: Duration,
+}
+
+impl Stopwatch {
+    fn lap(&mut self, now: Duration, was_idle: bool) {
+        let time = now - std::mem::replace(&mut self.last_lap, now);
+        if was_idle {
+            self.start += time * 3 / 4;
+        }
+    }
+}
+
 /// The state and the data that follow a head.
 fn split(rest: Dst<'_>) -> Option<(&AtomicU64, Dst<'_>)> {
     Some((rest.take(STATE).as_word()?, rest.skip(STATE)))
@@ -145,11 +164,19 @@ impl Errand {
     #[inline]
     pub fn wait(self, into: Dst<'_>, mut meanwhile: impl FnMut() -> bool) -> Verdict {
         let ((state, place), history) = (self.parts(), &self.rings.0.errands);
+        let mut watch = self.start.map(|start| Stopwatch {
+            start,
+            last_lap: clock::now(),
+        });
         let mut await_change = |from, time| {
             let (mut patience, mut may_renew) = (Patience::new(time), true);
             while state.load(Relaxed) == from {
-                if meanwhile() && std::mem::take(&mut may_renew) {
+                let has_served = meanwhile();
+                if has_served && std::mem::take(&mut may_renew) {
                     patience = Patience::new(time);
+                }
+                if let (Some(watch), OPEN) = (&mut watch, from) {
+                    watch.lap(clock::now(), !has_served);
                 }
                 if !patience.wait() {
                     break;
@@ -179,7 +206,7 @@ impl Errand {
         match found {
             DONE => {
                 into.copy_from(place.as_src());
-                history.end_timing(self.start, self.len, false);
+                history.end_timing(watch.map(|it| it.start), self.len, false);
                 Verdict::Done
             }
             TAKEN => Verdict::Late,
@@ -240,6 +267,16 @@ mod tests {
         }));
         target.consume(HEAD.len() + STATE + 4);
         was_open
+    }
+
+    #[test]
+    fn serving_the_peer_counts_in_full_and_idling_for_a_quarter() {
+        let at = Duration::from_micros;
+        let (start, last_lap) = (at(100), at(102));
+        let mut watch = Stopwatch { start, last_lap };
+        watch.lap(at(110), true);
+        watch.lap(at(113), false);
+        assert_eq!(at(113) - watch.start, at(2 + 8 / 4 + 3));
     }
 
     #[test]
