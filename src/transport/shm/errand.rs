@@ -107,7 +107,7 @@ pub struct Errand {
     start: Option<Duration>,
 }
 
-/// Times an errand, with only a quarter of its idle wait to be taken.
+/// Times an errand, with only an eighth of its idle wait to be taken.
 ///
 /// That wait is long while the peer is attaching to us. If all of it counted, each side would go on
 /// attaching because the other does. If none did, a near tie could leave one side waiting for the other's
@@ -121,7 +121,7 @@ impl Stopwatch {
     fn lap(&mut self, now: Duration, was_idle: bool) {
         let time = now - std::mem::replace(&mut self.last_lap, now);
         if was_idle {
-            self.start += time * 3 / 4;
+            self.start += time * 7 / 8;
         }
     }
 }
@@ -270,13 +270,13 @@ mod tests {
     }
 
     #[test]
-    fn serving_the_peer_counts_in_full_and_idling_for_a_quarter() {
+    fn serving_the_peer_counts_in_full_and_idling_for_an_eighth() {
         let at = Duration::from_micros;
         let (start, last_lap) = (at(100), at(102));
         let mut watch = Stopwatch { start, last_lap };
         watch.lap(at(110), true);
         watch.lap(at(113), false);
-        assert_eq!(at(113) - watch.start, at(2 + 8 / 4 + 3));
+        assert_eq!(at(113) - watch.start, at(2 + 8 / 8 + 3));
     }
 
     #[test]
