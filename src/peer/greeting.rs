@@ -11,7 +11,7 @@ use crate::transport::sealed::{Envelope, Invalid};
 pub const HELLO: Envelope = Envelope {
     what: "peer's hello",
     magic: *b"rxH",
-    version: 3,
+    version: 4,
     limit: 2304,
 };
 pub const WELCOME: Envelope = Envelope {

@@ -260,5 +260,6 @@ mod tests {
         assert_eq!(kind_of(padding(Kind::Atomic as u8)), Some(Kind::Padding));
         assert_eq!(kind_of(frame::kind(2, 1)), Some(Kind::Tag));
         assert_eq!(kind_of(frame::kind(2, 2)), None);
+        assert_eq!(kind_of(frame::FILLER), None);
     }
 }

@@ -13,6 +13,9 @@ pub const LONGEST: usize = 40;
 /// The largest channel number, and the longest body.
 pub const MAX_FIELD: u32 = (1 << 24) - 1;
 
+/// No frame has this kind. In a socket's stream it is a byte that may come between two frames.
+pub const FILLER: u8 = kind(63, 4);
+
 const CHANNEL_SHIFT: u32 = 16;
 const LENGTH_SHIFT: u32 = 40;
 
@@ -186,7 +189,7 @@ mod tests {
 
     #[test]
     fn every_field_survives_encoding() {
-        let header = Header::new(kind(63, 4), [1, u64::MAX, 3, 4])
+        let header = Header::new(kind(62, 4), [1, u64::MAX, 3, 4])
             .with_flags(0x81)
             .with_channel(MAX_FIELD)
             .with_length(MAX_FIELD as usize - 1);

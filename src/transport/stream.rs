@@ -1,4 +1,8 @@
 //! Frames over a transport that is a stream of bytes.
+//!
+//! A kernel copies each write to the start of a page, with `rep movsb`. A header would put a page-aligned
+//! body just past its source's place in the page, where some processors copy many times slower. So on a
+//! socket, filler comes before a long frame, and gives its body the place in a cache line that it has in memory.
 
 use std::ops::{Deref, DerefMut};
 
@@ -8,10 +12,13 @@ use super::connection::{Connection, Frames, MAX_BATCH, Unreadable};
 use super::frame::{self, Arrival, Body, Frame, Header};
 use super::sealed::{self, Envelope};
 use crate::error::Result;
+use crate::sys::cpu::LINE;
 use crate::sys::span::{Dst, Src};
 
-/// Those of a greeting and a batch of frames.
-const MAX_PARTS: usize = 3 * MAX_BATCH + 1;
+/// Those of a greeting and a batch of frames, with their filler.
+const MAX_PARTS: usize = 4 * MAX_BATCH + 1;
+/// A longer body gets filler.
+const UNALIGNED: usize = 2 << 10;
 
 /// A reliable, ordered stream of bytes each way.
 pub trait Stream: Connection {
@@ -85,6 +92,12 @@ fn is_in_place(frame: &Frame<'_>) -> bool {
     matches!(frame.body, Body::InPlace(_))
 }
 
+/// A position in the stream at which a frame's body would have its own address.
+fn start_in_step(frame: &Frame<'_>) -> usize {
+    let body = frame.body.on_host().as_ptr();
+    body.addr().wrapping_sub(frame.head.len())
+}
+
 impl<S: Stream> Framed<S> {
     pub fn new(stream: S) -> Self {
         Self {
@@ -143,25 +156,48 @@ impl<S: Stream> Framed<S> {
         self.count_whole(frames, written)
     }
 
-    /// The same with no greeting, for frames of which some have a body to leave in place.
+    /// The same with no greeting, for frames of which some have a body to align or to leave in place.
     #[inline(never)]
-    fn write_in_place(&mut self, frames: &[Frame<'_>]) -> usize {
-        let (mut parts, mut skip) = (ArrayVec::<_, MAX_PARTS>::new(), self.begun);
+    fn write_long(&mut self, frames: &[Frame<'_>]) -> usize {
+        let has_any_in_place = frames.iter().any(is_in_place);
+        let mut parts = ArrayVec::<(Src<'_>, bool), MAX_PARTS>::new();
+        let mut fillers = ArrayVec::<usize, MAX_BATCH>::new();
+        // A write that goes on with a frame finds the stream in step with that frame's body.
+        let (mut skip, mut position) = match (self.begun, frames) {
+            (begun @ 1.., [first, ..]) => (begun, start_in_step(first)),
+            _ => (0, 0),
+        };
         for frame in frames {
-            for (part, is_in_place) in
-                frame
-                    .parts()
-                    .into_iter()
-                    .zip([false, is_in_place(frame), false])
-            {
+            let filler = match skip == 0 && !has_any_in_place && self.aligns(frame) {
+                true => start_in_step(frame).wrapping_sub(position) % LINE,
+                false => 0,
+            };
+            fillers.push(filler);
+            position = position.wrapping_add(filler + frame.size());
+            let [head, body, trailer] = frame.parts();
+            let filler = Src::from(&[frame::FILLER; LINE][..filler]);
+            for (index, part) in [filler, head, body, trailer].into_iter().enumerate() {
                 if skip < part.len() {
-                    parts.push((part.skip(skip), is_in_place));
+                    parts.push((part.skip(skip), index == 2 && is_in_place(frame)));
                 }
                 skip = skip.saturating_sub(part.len());
             }
         }
-        let written = self.stream.write_in_place(&parts);
-        self.count_whole(frames, written)
+        let written = match has_any_in_place {
+            true => self.stream.write_in_place(&parts),
+            false => write_copies(&mut self.stream, &parts, 0),
+        };
+        let (mut left, mut of_frames) = (written + self.begun, 0);
+        for (frame, filler) in frames.iter().zip(fillers) {
+            let taken = left.saturating_sub(filler).min(frame.size());
+            (left, of_frames) = (left.saturating_sub(filler + taken), of_frames + taken);
+        }
+        self.count_whole(frames, of_frames - self.begun)
+    }
+
+    #[inline(always)]
+    fn aligns(&self, frame: &Frame<'_>) -> bool {
+        self.stream.capabilities().is_socket && frame.body.on_host().len() > UNALIGNED
     }
 
     /// So many more bytes of `frames` are written. Returns how many frames that completed.
@@ -173,6 +209,19 @@ impl<S: Stream> Framed<S> {
             rest.map(|rest| self.begun = rest).is_some()
         };
         frames.iter().take_while(is_whole).count()
+    }
+
+    /// Consumes the filler at the front of the input, between two frames.
+    #[inline(always)]
+    fn pass_filler(&mut self) -> Result {
+        loop {
+            let input = self.stream.peek()?;
+            let is_filler = |&at: &usize| input.skip(at).first() == Some([frame::FILLER]);
+            match (0..).take_while(is_filler).count() {
+                0 => return Ok(()),
+                count => self.stream.consume(count),
+            }
+        }
     }
 
     /// Consumes a header that may come in pieces, and returns it once all of it has.
@@ -271,8 +320,9 @@ impl<S: Stream + 'static> Frames for Framed<S> {
     }
 
     fn send(&mut self, frames: &[Frame<'_>]) -> usize {
-        if frames.iter().any(is_in_place) && self.has_greeted() {
-            return self.write_in_place(frames);
+        let is_long = |frame| is_in_place(frame) || self.aligns(frame);
+        if frames.iter().any(is_long) && self.has_greeted() {
+            return self.write_long(frames);
         }
         if frames.len() <= 1 || self.stream.capabilities().batches {
             return self.write_together(frames);
@@ -297,6 +347,9 @@ impl<S: Stream + 'static> Frames for Framed<S> {
             Input::Body(header, offset) => (header, 0, offset),
             _ => {
                 let is_between = self.is_between_frames();
+                if is_between && self.stream.capabilities().is_socket {
+                    self.pass_filler()?;
+                }
                 let input = self.stream.peek()?;
                 if input.is_empty() {
                     return Ok(None);

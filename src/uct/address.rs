@@ -7,7 +7,7 @@ use crate::sys::bytes::Reader;
 use crate::transport::{Address, Kind, Port};
 
 /// The version of UCT's addresses, keys and frames.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 /// A device address: the stamp and the host.
 pub const DEVICE_LEN: usize = 12;

@@ -1,6 +1,7 @@
 //! What `Connection` promises, tested on every transport. Verbs needs `make test-verbs`.
 
 mod bytes;
+mod frames;
 pub(super) mod memory;
 pub(super) mod rig;
 mod stream;
@@ -45,6 +46,7 @@ on_every_transport! {
     stream::a_worker_that_is_gone_refuses,
     stream::input_and_the_end_wake_a_sleeper,
     stream::room_wakes_a_sleeper,
+    frames::frames_arrive_whole_from_any_address,
     memory::pulls_copy_any_part,
     memory::pulls_fail_after_a_revoke,
     memory::pulls_fail_after_a_drop,
