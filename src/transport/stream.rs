@@ -156,10 +156,25 @@ impl<S: Stream> Framed<S> {
         self.count_whole(frames, written)
     }
 
-    /// The same with no greeting, for frames of which some have a body to align or to leave in place.
+    /// The same with no greeting, for frames of which some are long. A write in place is slow to copy,
+    /// so long bodies of the two sorts never share one.
     #[inline(never)]
-    fn write_long(&mut self, frames: &[Frame<'_>]) -> usize {
-        let has_any_in_place = frames.iter().any(is_in_place);
+    fn write_runs(&mut self, frames: &[Frame<'_>]) -> usize {
+        let mut rest = frames;
+        while !rest.is_empty() {
+            let first = rest.iter().find(|it| self.is_long(it)).map(is_in_place);
+            let differs = |it: &Frame<'_>| self.is_long(it) && Some(is_in_place(it)) != first;
+            let run = &rest[..rest.iter().position(differs).unwrap_or(rest.len())];
+            let count = self.write_run(run, first == Some(true));
+            rest = &rest[count..];
+            if count < run.len() {
+                break;
+            }
+        }
+        frames.len() - rest.len()
+    }
+
+    fn write_run(&mut self, frames: &[Frame<'_>], is_run_in_place: bool) -> usize {
         let mut parts = ArrayVec::<(Src<'_>, bool), MAX_PARTS>::new();
         let mut fillers = ArrayVec::<usize, MAX_BATCH>::new();
         // A write that goes on with a frame finds the stream in step with that frame's body.
@@ -168,7 +183,7 @@ impl<S: Stream> Framed<S> {
             _ => (0, 0),
         };
         for frame in frames {
-            let filler = match skip == 0 && !has_any_in_place && self.aligns(frame) {
+            let filler = match skip == 0 && !is_run_in_place && self.is_long(frame) {
                 true => start_in_step(frame).wrapping_sub(position) % LINE,
                 false => 0,
             };
@@ -183,7 +198,7 @@ impl<S: Stream> Framed<S> {
                 skip = skip.saturating_sub(part.len());
             }
         }
-        let written = match has_any_in_place {
+        let written = match is_run_in_place {
             true => self.stream.write_in_place(&parts),
             false => write_copies(&mut self.stream, &parts, 0),
         };
@@ -195,9 +210,11 @@ impl<S: Stream> Framed<S> {
         self.count_whole(frames, of_frames - self.begun)
     }
 
+    /// Whether a frame's body is to be left in place or aligned.
     #[inline(always)]
-    fn aligns(&self, frame: &Frame<'_>) -> bool {
-        self.stream.capabilities().is_socket && frame.body.on_host().len() > UNALIGNED
+    fn is_long(&self, frame: &Frame<'_>) -> bool {
+        is_in_place(frame)
+            || self.stream.capabilities().is_socket && frame.body.on_host().len() > UNALIGNED
     }
 
     /// So many more bytes of `frames` are written. Returns how many frames that completed.
@@ -320,9 +337,8 @@ impl<S: Stream + 'static> Frames for Framed<S> {
     }
 
     fn send(&mut self, frames: &[Frame<'_>]) -> usize {
-        let is_long = |frame| is_in_place(frame) || self.aligns(frame);
-        if frames.iter().any(is_long) && self.has_greeted() {
-            return self.write_long(frames);
+        if frames.iter().any(|it| self.is_long(it)) && self.has_greeted() {
+            return self.write_runs(frames);
         }
         if frames.len() <= 1 || self.stream.capabilities().batches {
             return self.write_together(frames);

@@ -18,7 +18,7 @@ fn frame_of<'a>((head, body): &'a ([u8; frame::SHORT], &[u8])) -> Frame<'a> {
     }
 }
 
-/// The reader is slow, so writes end at any byte. Bodies start with what looks like filler.
+/// The reader is slow, so writes end at any byte. Some bodies start with what looks like filler.
 pub fn frames_arrive_whole_from_any_address(kind: Kind) {
     const COUNT: usize = 400;
     let (mut rig, mut random) = (Rig::dial(kind).connected(), Random(5));
@@ -29,7 +29,10 @@ pub fn frames_arrive_whole_from_any_address(kind: Kind) {
         (head(number, body), body)
     };
     let messages: Vec<_> = (0..COUNT).map(message).collect();
-    let frames: Vec<_> = messages.iter().map(frame_of).collect();
+    let mut frames: Vec<_> = messages.iter().map(frame_of).collect();
+    for frame in frames.iter_mut().step_by(5) {
+        frame.body = Body::InPlace(frame.body.on_host());
+    }
     let (mut sent, mut received, mut got) = (0, 0, Vec::<u8>::new());
     until("the frames", || {
         rig.noticed(DIALER);
