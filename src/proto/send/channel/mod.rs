@@ -4,12 +4,16 @@
 //! connections are running, then behind the frames in the lane. So it overtakes nothing, whatever is
 //! still connecting. It asks the peer only if the peer has frames to serve.
 
+mod cancel;
+mod ending;
+
 use std::collections::VecDeque;
 
+pub use self::ending::Ending;
 use super::access::{Accesses, Ended, Rma, RmaKind};
 use super::message::{Message, Send};
 use super::offer::{OfferId, Offers};
-use super::path::{Emitter, Path, Progress, Recalled, Wait, Way};
+use super::path::{Emitter, Path, Recalled, Wait, Way};
 use crate::endpoint::{EndpointId, Pairing, PeerId, SendId};
 use crate::error::{Error, Result};
 use crate::memory::Payload;
@@ -45,16 +49,6 @@ pub enum Polled {
     Waiting([Option<Wait>; 2]),
     /// Its close has succeeded. Call `finish`.
     Closed,
-}
-
-/// Why a channel ends before its close has succeeded.
-#[derive(Clone, Copy, Debug)]
-pub struct Ending {
-    pub error: Error,
-    /// The lanes may have lost frames that they had taken.
-    pub is_undelivered: bool,
-    /// Its program counts the peer's exit as a failure.
-    pub is_strict: bool,
 }
 
 enum Op {
@@ -604,207 +598,5 @@ impl SendChannel {
             self.cancel_offer(id.number, events, recall);
         }
         Ok(())
-    }
-
-    fn cancel_offer(
-        &mut self,
-        number: u64,
-        events: &mut Events,
-        recall: impl FnOnce(&dyn Fn(Part) -> bool, bool) -> Recalled,
-    ) {
-        let channel = self.id;
-        self.offers
-            .cancel(OfferId { channel, number }, events, |is_exposed| {
-                recall(&|part| part == Part::Piece(number), is_exposed) != Recalled::NoMemory
-            });
-    }
-
-    /// Ends an operation with no help from the peer, where its kind allows. See `docs/lifecycle.md`.
-    ///
-    /// `recall` frees the program's memory from this channel's frames that its first argument
-    /// picks, and revokes exposures if its second is true.
-    pub fn cancel(
-        &mut self,
-        token: Token,
-        is_to_self: bool,
-        events: &mut Events,
-        recall: impl FnOnce(&dyn Fn(Part) -> bool, bool) -> Recalled,
-    ) {
-        let is_its = |part: Part| part.belongs_to(token);
-        let result = match self.cancel_queued(token) {
-            Some(Recalled::Copied) => match recall(&is_its, false) {
-                Recalled::NoMemory => return,
-                _ => {
-                    self.queued_progress(token).for_each(|it| it.token = None);
-                    Recalled::Copied
-                }
-            },
-            Some(recalled) => recalled,
-            None if self.accesses.stripes.holds(token) => {
-                let recall = |own| recall(&|part| part == own, false) != Recalled::NoMemory;
-                return self.accesses.stripes.cancel(token, events, recall);
-            }
-            None if self.forget_waiter(token) => Recalled::Withdrawn,
-            None => match self.offers.find(token) {
-                // A program that sends to itself waits for nobody else, and MPI programs expect a
-                // synchronous send that is not cancelled to stay pending until they receive it.
-                Some((_, true)) if is_to_self => return,
-                Some((number, _)) => return self.cancel_offer(number, events, recall),
-                None => recall(&is_its, false),
-            },
-        };
-        match result {
-            Recalled::Withdrawn => events.complete(token, Err(Error::Canceled)),
-            Recalled::Copied => events.complete(token, Ok(())),
-            Recalled::NotFound | Recalled::NoMemory => {}
-        }
-    }
-
-    fn queued_progress(&mut self, token: Token) -> impl Iterator<Item = &mut Progress> {
-        let queued = self.queue.iter_mut().filter_map(|(op, _)| match op {
-            Op::Send(send) => Some(&mut send.progress),
-            Op::Access(rma) => rma.as_mut().map(|rma| &mut rma.progress),
-            Op::Flush(_) => None,
-        });
-        let released = self.released.iter_mut().filter_map(|it| match it {
-            Released::Retry(rma) => Some(&mut rma.progress),
-            Released::Flush(_) => None,
-        });
-        queued
-            .chain(released)
-            .filter(move |it| it.token == Some(token))
-    }
-
-    /// Removes an operation that has not started, or copies the rest of one that has.
-    fn cancel_queued(&mut self, token: Token) -> Option<Recalled> {
-        let copied = |is_copied| match is_copied {
-            true => Recalled::Copied,
-            false => Recalled::NoMemory,
-        };
-        let is_it = |(op, _): &(Op, u64)| match op {
-            Op::Send(send) => send.progress.token == Some(token),
-            Op::Access(rma) => rma
-                .as_ref()
-                .is_some_and(|it| it.progress.token == Some(token)),
-            Op::Flush(waiter) => *waiter == Waiter::Request(token),
-        };
-        // Programs cancel either their oldest operations first, or their newest.
-        let index = match self.queue.back().is_some_and(is_it) {
-            true => Some(self.queue.len() - 1),
-            false => self.queue.iter().position(is_it),
-        };
-        if let Some(index) = index {
-            return Some(match &mut self.queue[index].0 {
-                Op::Send(send) if send.progress.sent.is_some() => copied(send.detach()),
-                Op::Access(Some(rma)) if rma.progress.sent.is_some() => copied(rma.detach()),
-                _ => {
-                    self.queue.remove(index);
-                    Recalled::Withdrawn
-                }
-            });
-        }
-        // The connection may have done a part of a put that it then failed.
-        self.released
-            .iter_mut()
-            .find_map(|released| match released {
-                Released::Retry(rma) if rma.progress.token == Some(token) => {
-                    Some(copied(rma.detach()))
-                }
-                _ => None,
-            })
-    }
-
-    /// Forgets a flush or a get that has left the queue, and says whether there was one.
-    fn forget_waiter(&mut self, token: Token) -> bool {
-        let released = self.released.iter_mut().filter_map(|it| match it {
-            Released::Flush(waiter) => Some(waiter),
-            Released::Retry(_) => None,
-        });
-        let behind = self.behind_direct.iter_mut().chain(&mut self.behind_frames);
-        let mut waiters = behind.map(|it| &mut it.1).chain(released);
-        let waiter = waiters.find(|waiter| **waiter == Waiter::Request(token));
-        waiter.map(|it| *it = Waiter::Nobody).is_some() || self.accesses.forget(token)
-    }
-
-    /// Ends a channel for which `poll_transmit` said `Closed`. Returns the close's token and result.
-    pub fn finish(mut self, events: &mut Events) -> (Option<Token>, Result) {
-        // Only synchronous sends are left, which no receive has matched.
-        self.offers.abort(Error::Canceled, events);
-        let result = *self.accesses.fault();
-        // A worker's flush may have come for the fault after the channel was sealed.
-        for (op, _) in &self.queue {
-            if let &Op::Flush(waiter) = op {
-                events.end_flush(waiter, result);
-            }
-        }
-        (self.close_token(), result)
-    }
-
-    fn close_token(&self) -> Option<Token> {
-        match self.phase {
-            Phase::Open | Phase::Aborted(..) => None,
-            Phase::Draining(token) | Phase::Sealed(token, _) | Phase::Confirmed(token) => token,
-        }
-    }
-
-    /// Completes everything but the operations that connections still run, with no frame and no help
-    /// from the peer. `in_lanes` are the frames that were recalled. Says whether anything was lost.
-    pub fn abort(&mut self, ending: Ending, in_lanes: &[Part], events: &mut Events) -> bool {
-        let error = ending.error;
-        let is_confirmed = matches!(self.phase, Phase::Confirmed(_));
-        let in_doubt = ending.is_undelivered && self.is_used() && !is_confirmed;
-        let has_frames = in_lanes.iter().any(|&part| part != Part::Open) && self.is_used();
-        let lost = self.has_work() || has_frames || in_doubt && ending.is_strict;
-        for part in in_lanes {
-            events.complete(part.completes(), Err(error));
-        }
-        self.offers.abort(error, events);
-        let behind = self
-            .behind_frames
-            .drain(..)
-            .chain(self.behind_direct.drain(..));
-        let mut flushes: Vec<_> = behind.map(|(_, waiter)| waiter).collect();
-        flushes.extend(self.accesses.abort(error, events));
-        for released in self.released.drain(..) {
-            match released {
-                Released::Retry(rma) => events.complete(rma.progress.token, Err(error)),
-                Released::Flush(waiter) => flushes.push(waiter),
-            }
-        }
-        for (op, _) in self.queue.drain(..) {
-            match op {
-                Op::Send(send) => events.complete(send.progress.token, Err(error)),
-                Op::Access(rma) => {
-                    events.complete(rma.and_then(|it| it.progress.token), Err(error))
-                }
-                Op::Flush(waiter) => flushes.push(waiter),
-            }
-        }
-        for waiter in flushes {
-            // A worker's flush asks only whether something was lost, and not whether peers are there.
-            let is_met = !lost && matches!(waiter, Waiter::Group(_));
-            events.end_flush(waiter, if is_met { Ok(()) } else { Err(error) });
-        }
-        // Only a reset can be an exit.
-        let has_failed = lost || in_doubt && error != Error::ConnectionReset;
-        events.complete(
-            self.close_token(),
-            if has_failed { Err(error) } else { Ok(()) },
-        );
-        self.phase = Phase::Aborted(None, error);
-        lost
-    }
-
-    /// Says whether it is aborted and has nothing running, and if so completes its close.
-    #[inline]
-    pub fn finish_abort(&self, events: &mut Events) -> bool {
-        let Phase::Aborted(close, _) = self.phase else {
-            return false;
-        };
-        let is_over = self.accesses.is_idle();
-        if let (true, Some((token, result))) = (is_over, close) {
-            events.complete(token, result);
-        }
-        is_over
     }
 }
