@@ -115,7 +115,7 @@ CASE(older_hello, FENCED | ONCE | PEER | ALSO_CS | EXTRA,
         close(fd);
     }
     barrier(progress);
-    CHECK(side == A || names_both_versions(3), "wrong: the log has \"%s\"", captured_output());
+    CHECK(side == A || names_both_versions(4), "wrong: the log has \"%s\"", captured_output());
     EQUAL(incoming, 0);
     barrier(no_progress);
     open_link(&peer);

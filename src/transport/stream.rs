@@ -228,14 +228,15 @@ impl<S: Stream> Framed<S> {
         frames.iter().take_while(is_whole).count()
     }
 
-    /// Consumes the filler at the front of the input, between two frames.
+    /// Consumes the filler at the front of the input, between two frames, and says whether a frame
+    /// follows.
     #[inline(always)]
-    fn pass_filler(&mut self) -> Result {
+    fn pass_filler(&mut self) -> Result<bool> {
         loop {
             let input = self.stream.peek()?;
             let is_filler = |&at: &usize| input.skip(at).first() == Some([frame::FILLER]);
             match (0..).take_while(is_filler).count() {
-                0 => return Ok(()),
+                0 => return Ok(!input.is_empty()),
                 count => self.stream.consume(count),
             }
         }
@@ -363,8 +364,8 @@ impl<S: Stream + 'static> Frames for Framed<S> {
             Input::Body(header, offset) => (header, 0, offset),
             _ => {
                 let is_between = self.is_between_frames();
-                if is_between && self.stream.capabilities().is_socket {
-                    self.pass_filler()?;
+                if is_between && self.stream.capabilities().is_socket && !self.pass_filler()? {
+                    return Ok(None);
                 }
                 let input = self.stream.peek()?;
                 if input.is_empty() {
