@@ -22,7 +22,7 @@ fn ways(kind: Kind) -> [&'static str; 2] {
     match kind {
         Kind::Loopback => ["the receiver copies it", "one copy"],
         Kind::Shm => [
-            "the receiver copies it, by a mapping or cross-memory attach; else through the ring",
+            "the receiver copies it, by a mapping, cross-memory attach or a bounce buffer; else through the ring",
             "one copy, by a mapping or cross-memory attach; else served by the target",
         ],
         Kind::Tcp => [

@@ -1,5 +1,6 @@
 //! A shared-memory connection, as its owner uses it.
 
+use std::any::Any;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,7 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::access::KeyCache;
 use super::allocation::Share;
 use super::assist::Helper;
-use super::copy::{self, Puller};
+use super::bounce::Listing;
+use super::copy::{self, Puller, Source};
+use super::crossover::Costs;
 use super::errand::{self, Errand};
 use super::express::{Express, Parts};
 use super::loan::Room;
@@ -46,9 +49,8 @@ const DIRECT_LIMIT: usize = 8 << 10;
 const ATTACH_LIMIT: usize = 32 << 10;
 /// From here, an offer is worth its round trip just to save the copy of an unexpected message.
 const RING_LIMIT: usize = 256 << 10;
-/// A sender that has nothing else to do copies up to here, while the ring is the cheaper way. More would
-/// not fit in a lap, and the sender would wait for its reader.
-const BLOCKING_LIMIT: usize = LONG_LAP;
+/// Once so much has been exposed in long messages, a bounce buffer is worth its pages.
+const BOUNCED_AFTER: usize = 8 << 20;
 
 pub struct ShmConnection {
     rings: Express,
@@ -57,6 +59,8 @@ pub struct ShmConnection {
     keys: Option<Box<KeyCache>>,
     /// A write has found the ring full since it last grew.
     was_full: bool,
+    /// Bytes of the program's own memory in long messages so far.
+    exposed: usize,
 }
 
 impl ShmConnection {
@@ -67,6 +71,7 @@ impl ShmConnection {
             puller: Box::default(),
             keys: None,
             was_full: false,
+            exposed: 0,
         }
     }
 
@@ -75,9 +80,36 @@ impl ShmConnection {
         let fits = len <= self.longest_record() && self.find_room(len);
         if fits {
             let mut parts = Parts::new(head[..].into(), parts.iter().copied());
-            self.rings.gather(len, &mut parts);
+            self.gather(len, &mut parts);
         }
         fits
+    }
+
+    /// For a message that could as well be offered.
+    fn takes_ring(&self, len: usize) -> bool {
+        let pair = &*self.rings.0;
+        let costs = Costs {
+            ring_write: pair.copier.cost(),
+            ring_read: pair.peer().ring_cost.load(Relaxed),
+            attach: pair.peer().attach_cost.load(Relaxed),
+        };
+        // The halves of a longer attach overlap too.
+        let copies_overlap = pair.copier.in_burst.get() && len < copy::SHARED_COPY;
+        // A ring that has to stay small would keep the sender waiting for its reader.
+        let has_room = len <= pair.writer.max_record() || self.table.may_grant(pair.writer.lap());
+        has_room && pair.crossover.takes_ring(costs, copies_overlap)
+    }
+
+    /// Writes a record for which room has been made.
+    fn gather<'a>(&self, len: usize, parts: &mut Parts<impl Iterator<Item = Src<'a>>>) {
+        let pair = &*self.rings.0;
+        if len > ATTACH_LIMIT {
+            if pair.crossover.is_ring_due() {
+                pair.copier.hasten_trial();
+            }
+            pair.crossover.note_record(len);
+        }
+        self.rings.gather(len, parts);
     }
 
     fn longest_record(&self) -> usize {
@@ -148,7 +180,7 @@ impl ShmConnection {
         let (consumed, was_full) = (pair.writer.consumed(), &mut self.was_full);
         let least = if pair.writer.is_far_ahead() {
             RING_CAPACITY
-        } else if *was_full || pair.writer.in_burst.get() {
+        } else if *was_full || pair.copier.in_burst.get() {
             BURST_LAP
         } else {
             FIRST_LAP
@@ -208,26 +240,35 @@ impl Connection for ShmConnection {
         if len <= DIRECT_LIMIT {
             return false;
         }
-        let ring_limit = match haste {
-            _ if !data.is_empty() && Share::holding(data).is_some() => return true,
-            _ if data.is_empty() || !pair.peer_can_attach() => return len > RING_LIMIT,
-            Haste::Handler => ATTACH_LIMIT,
-            Haste::Posted => RING_LIMIT,
-            Haste::Blocking => BLOCKING_LIMIT,
-        };
-        let costs = [&pair.peer().ring_cost, &pair.peer().attach_cost].map(|it| it.load(Relaxed));
-        len > ring_limit || len > ATTACH_LIMIT && !pair.copier.beats_attach(costs)
+        match haste {
+            _ if !data.is_empty() && Share::holding(data).is_some() => true,
+            _ if data.is_empty() || !pair.peer_can_attach() => len > RING_LIMIT,
+            _ if len <= ATTACH_LIMIT => false,
+            Haste::Handler => true,
+            Haste::Posted | Haste::Blocking => len > RING_LIMIT || !self.takes_ring(len),
+        }
     }
 
     fn expose(&mut self, data: Src<'static>) -> Option<Exposure> {
-        let mut exposure = copy::expose(&self.rings.0, data)?;
-        self.rings.0.copier.note_offer();
+        let pair = &self.rings.0;
+        let (mut source, mut guard) = (Source::of(pair, data)?, None);
+        if (ATTACH_LIMIT..=RING_LIMIT).contains(&data.len()) {
+            pair.crossover.note_offer();
+        }
         if data.len() >= copy::SHARED_COPY {
             self.table.wear.borrow_mut().note(data);
-            exposure.guard = Some(Box::new(Helper::new(&self.rings.0)));
-            self.table.alert(&self.rings.0);
+            let mut listing = None;
+            if let Source::Private(entry) = &mut source {
+                self.exposed = self.exposed.saturating_add(data.len());
+                if self.exposed > BOUNCED_AFTER {
+                    (listing, *entry) = Listing::new(pair, &self.table.bounce, data).unzip();
+                }
+            }
+            guard = Some(Box::new((Helper::new(pair), listing)) as Box<dyn Any>);
+            self.table.alert(pair);
         }
-        Some(exposure)
+        let description = source.describe(pair, data);
+        Some(Exposure { description, guard })
     }
 
     fn revoke(&mut self) {
@@ -296,7 +337,7 @@ impl Connection for ShmConnection {
         if self.rings.0.pulling.get() == Pulling::No {
             return None;
         }
-        self.puller.advance(&self.rings.0)
+        self.puller.advance(&self.rings.0, &self.table)
     }
 }
 
@@ -309,7 +350,7 @@ impl Stream for ShmConnection {
             if !self.find_room(len) {
                 break;
             }
-            self.rings.gather(len, &mut parts);
+            self.gather(len, &mut parts);
             written += len;
         }
         written

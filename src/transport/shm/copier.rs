@@ -1,14 +1,12 @@
-//! How long messages cross to the peer: through the ring and the cache, through the ring and past the
-//! cache, or by cross-memory attach.
+//! How long copies into shared memory are made: through the cache, or past it.
 //!
 //! Between cores that share a cache, ordinary stores are fastest. Between sockets or chiplets, each
 //! line must first be won back from the reader, and going through memory is more than twice as fast.
 //! Processes move, and a virtual machine hides where they are, so a writer times both now and then.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 
 use crate::sys::clock;
 use crate::sys::span::{Dst, Src};
@@ -16,94 +14,75 @@ use crate::transport::trials::cost_of;
 
 /// Shorter copies always go through the cache. From here, the C library copies with `rep movsb`.
 pub const LONG: usize = (2 << 10) + 128;
+/// The same in a burst, where it does not matter that the reader has to wait for memory.
+const LONG_IN_BURST: usize = 1280;
 /// Of so many long copies, one of each kind is timed.
 const PERIOD: u16 = 64;
 /// The same, after a trial that the cache has clearly won. A trial can cost as much as four copies.
 const LONG_PERIOD: u16 = 1024;
 /// How much quicker a copy past the cache must be, since its reader then has to go to memory.
 const MARGIN: f32 = 1.3;
-/// After so many offers in a row the ring is tried again, and after so many long copies attach is. The
-/// first tries come sooner, since the first measurements are mostly of page faults.
-const OFFER_STREAKS: [u32; 4] = [64, 64, 128, 256];
-const COPY_STREAKS: [u32; 4] = [256, 1 << 10, 4 << 10, 16 << 10];
-/// A try of attach takes so many offers, since the first ones find the caches as the ring left them.
-const OFFER_RUN: u32 = 3;
-
-/// Tells the peer what each of `len` bytes has cost since `start`. A read that was interrupted, or that
-/// found fresh pages, moves the figure only a little.
-pub fn publish_cost(known: &AtomicU32, start: Duration, len: usize) {
-    let most = known.load(Relaxed).checked_sub(1);
-    let most = most.map_or(u32::MAX, |it| it.saturating_add(it / 4 + 2));
-    known.store(cost_of(clock::now() - start, len).min(most), Relaxed);
-}
 
 #[derive(Default)]
 pub struct Copier {
+    /// The owner's word that more records are likely to follow at once.
+    pub in_burst: Cell<bool>,
     /// Since the last trial, and whether the cache won that clearly.
     copies: Cell<u16>,
     is_settled: Cell<bool>,
-    /// At the last two trials through the cache, the later first.
-    cached_costs: Cell<[u32; 2]>,
+    /// At the last trial through the cache.
+    cached_cost: Cell<u32>,
+    /// Of the cheaper way at the last two trials, the later first.
+    least_costs: Cell<[u32; 2]>,
     /// From 0 to 3, by the recent trials, so that one interrupt changes nothing.
     votes: Cell<u8>,
-    /// Offers since the last long copy, and long copies since the last offer.
-    streaks: Cell<(u32, u32)>,
-    /// How many streaks have run their length, up to the last that is listed.
-    tries: Cell<u8>,
 }
 
 impl Copier {
     /// As `Dst::copy_from`.
     #[inline(always)]
     pub fn copy(&self, to: Dst<'_>, from: Src<'_>) -> usize {
-        if to.len().min(from.len()) < LONG {
+        if !self.is_long(to.len().min(from.len())) {
             to.copy_from(from)
         } else {
             self.copy_long(to, from.take(to.len()))
         }
     }
 
+    #[inline(always)]
+    fn is_long(&self, len: usize) -> bool {
+        len >= LONG_IN_BURST && (len >= LONG || self.in_burst.get())
+    }
+
+    /// Whether the lines for the next copy are worth fetching. That would spoil a trial.
+    #[inline(always)]
+    pub fn wants_lines(&self, len: usize) -> bool {
+        !self.is_long(len) || self.votes.get() < 2 && self.copies_to_trial() > 4
+    }
+
     pub fn bypasses_cache(&self, len: usize) -> bool {
-        len >= LONG && self.votes.get() >= 2
+        self.is_long(len) && self.votes.get() >= 2
     }
 
     /// Whether the program may write `len` bytes to the ring itself. That counts as a copy, and it may
     /// not where its stores would be slow, or when a trial is due.
     pub fn allows_stores(&self, len: usize) -> bool {
-        let allows = !self.bypasses_cache(len) && self.copies_to_trial() > 3;
+        let allows = self.wants_lines(len);
         self.copies
-            .update(|it| it + u16::from(allows && len >= LONG));
-        allows || len < LONG
+            .update(|it| it + u16::from(allows && self.is_long(len)));
+        allows
     }
 
-    /// Whether the next message should go by the ring, when the peer reads that and our memory at these
-    /// costs. The ring takes two copies. They overlap unless both sides send, but then so do the halves
-    /// of a shared attach.
-    pub fn beats_attach(&self, [ring_cost, attach_cost]: [u32; 2]) -> bool {
-        let [cost, earlier] = self.cached_costs.get();
-        let is_in_run = self.tries.get() > 0 && (1..OFFER_RUN).contains(&self.streaks.get().0);
-        match self.votes.get() < 2 && cost.min(earlier).saturating_add(ring_cost) < attach_cost {
-            true => !self.ended_streaks().1 && !is_in_run,
-            false => self.ended_streaks().0,
-        }
+    /// What a byte has lately cost, or zero.
+    pub fn cost(&self) -> u32 {
+        let [cost, earlier] = self.least_costs.get();
+        cost.min(earlier)
     }
 
-    fn ended_streaks(&self) -> (bool, bool) {
-        let ((offers, copies), tries) = (self.streaks.get(), usize::from(self.tries.get()));
-        (
-            offers >= OFFER_STREAKS[tries],
-            copies >= COPY_STREAKS[tries],
-        )
-    }
-
-    pub fn note_offer(&self) {
-        self.count_try(self.ended_streaks().1);
-        self.streaks.update(|it| (it.0.saturating_add(1), 0));
-    }
-
-    fn count_try(&self, is_one: bool) {
-        let last = OFFER_STREAKS.len() as u8 - 1;
-        self.tries.update(|it| last.min(it + u8::from(is_one)));
+    /// Has the next two long copies timed.
+    pub fn hasten_trial(&self) {
+        let skipped = self.copies_to_trial().saturating_sub(3);
+        self.copies.update(|it| it + skipped);
     }
 
     fn copies_to_trial(&self) -> u16 {
@@ -125,13 +104,8 @@ impl Copier {
             cost_of(clock::now() - start, len)
         };
         self.copies.update(|it| it + 1);
-        self.count_try(self.ended_streaks().0);
-        self.streaks.update(|it| (0, it.1.saturating_add(1)));
         match self.copies_to_trial() {
-            2 => {
-                let cost = time(&|| to.copy_from(from));
-                self.cached_costs.update(|it| [cost, it[0]]);
-            }
+            2 => self.cached_cost.set(time(&|| to.copy_from(from))),
             1 => self.vote(time(&|| to.stream_from(from))),
             _ if self.bypasses_cache(from.len()) => _ = to.stream_from(from),
             _ => _ = to.copy_from(from),
@@ -140,7 +114,9 @@ impl Copier {
     }
 
     fn vote(&self, streamed_cost: u32) {
-        let ratio = self.cached_costs.get()[0] as f32 / streamed_cost as f32;
+        let least = streamed_cost.min(self.cached_cost.get());
+        self.least_costs.update(|it| [least, it[0]]);
+        let ratio = self.cached_cost.get() as f32 / streamed_cost as f32;
         let vote = if ratio > MARGIN { 1 } else { -1 };
         self.votes
             .set(self.votes.get().saturating_add_signed(vote).min(3));
@@ -157,7 +133,7 @@ mod tests {
     #[test]
     fn follows_the_trials_but_not_a_single_one() {
         let copier = Copier::default();
-        copier.cached_costs.set([10; 2]);
+        copier.cached_cost.set(10);
         let after = |cost| {
             copier.vote(cost);
             copier.bypasses_cache(LONG)
@@ -166,37 +142,27 @@ mod tests {
     }
 
     #[test]
-    fn takes_the_cheaper_way_but_tries_the_other_now_and_then() {
+    fn the_cost_is_the_cheaper_way_s_and_one_slow_trial_does_not_raise_it() {
         let copier = Copier::default();
-        copier.cached_costs.set([900, 40]);
-        assert_eq!(
-            [[0, 0], [30, 70], [30, 71], [80, 120], [80, 121]].map(|it| copier.beats_attach(it)),
-            [false, false, true, false, true]
-        );
-        (0..OFFER_STREAKS[0]).for_each(|_| copier.note_offer());
-        assert!(copier.beats_attach([30, 60]));
+        let after = |(cached, streamed)| {
+            copier.cached_cost.set(cached);
+            copier.vote(streamed);
+            copier.cost()
+        };
+        let trials = [(30, 50), (200, 50), (900, 800), (200, 60)];
+        assert_eq!(trials.map(after), [0, 30, 50, 60]);
     }
 
     #[test]
-    fn a_first_offer_that_met_page_faults_is_soon_repeated() {
+    fn no_lines_are_fetched_for_the_copies_of_a_trial() {
         let (copier, source, mut target) = (Copier::default(), [0; LONG], [0; LONG]);
-        let mut copies_to_offer = |_| {
-            let mut count = 0;
-            while copier.beats_attach([1, u32::MAX]) {
-                copier.copy(target.as_mut_slice().into(), source[..].into());
-                copier.votes.set(0);
-                count += 1;
-            }
-            for _ in 0..OFFER_RUN {
-                assert!(!copier.beats_attach([1, u32::MAX]));
-                copier.note_offer();
-            }
-            count
+        copier.hasten_trial();
+        let copy = |()| {
+            let wants_lines = copier.wants_lines(LONG);
+            copier.copy(target.as_mut_slice().into(), source[..].into());
+            wants_lines
         };
-        assert_eq!(
-            [(); 5].map(&mut copies_to_offer),
-            [256, 1024, 4096, 16384, 16384]
-        );
+        assert_eq!([(); 3].map(copy), [false, false, true]);
     }
 
     #[test]

@@ -1,20 +1,25 @@
-//! Large transfers with one copy: from a mapping of the sender's allocation, or by cross-memory
-//! attach, where the sender is invited to copy a part while the receiver copies the rest.
+//! Large transfers: from a mapping of the sender's allocation, through its bounce buffer, or by
+//! cross-memory attach, where the sender is invited to copy a part while the receiver copies the rest.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
 use super::allocation::Share;
 use super::assist::{Answer, Assist};
+use super::bounce::{Entry, Fetcher};
 use super::pair::{Pair, Pulling};
+use super::table::Table;
+use super::verdict::{Verdict, Way};
 use crate::error::Error;
 use crate::sys::bytes::Reader;
+use crate::sys::clock;
 use crate::sys::mapping::Mapping;
 use crate::sys::span::{Dst, Src};
-use crate::transport::{Exposure, Outcome, Step};
+use crate::transport::{Outcome, Step};
 
 /// From this size, a copy is worth sharing with the sender.
 pub const SHARED_COPY: usize = 80 << 10;
@@ -27,26 +32,55 @@ const FIRST_SHARES: usize = 37;
 /// A sender that does not come is busy, and is not asked for a while, since a split costs a call.
 /// That doubles each time, up to so many rounds.
 const LONGEST_BACKOFF: u8 = 63;
-/// Up to here, a copy that is not shared is made on the spot.
-const AT_ONCE: usize = 256 << 10;
 /// Mappings kept of the peer's allocations.
 const MAPPINGS: usize = 16;
 
-pub fn expose(pair: &Pair, data: Src<'_>) -> Option<Exposure> {
-    let share = Share::holding(data);
-    if share.is_none() && (pair.own().nonce_address.load(Relaxed) == 0 || pair.peer().is_refused())
-    {
-        return None;
+/// Rounds are timed apart by size: from `SHARED_COPY`, 256 KiB, 1 MiB and `ROUND`.
+const SIZES: usize = 4;
+
+fn size_of_round(len: usize) -> usize {
+    (len.ilog2() - SHARED_COPY.ilog2()) as usize / 2
+}
+
+/// What a receiver is told of exposed data.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// It is in this shared allocation.
+    Shared(Share),
+    /// It is the program's own memory, which the sender may also have listed for bounced copies.
+    Private(Option<Entry>),
+}
+
+impl Source {
+    /// `None` if the peer cannot reach the data.
+    pub fn of(pair: &Pair, data: Src<'_>) -> Option<Self> {
+        let may_attach = pair.own().nonce_address.load(Relaxed) != 0 && !pair.peer().is_refused();
+        (Share::holding(data).map(Self::Shared)).or(may_attach.then_some(Self::Private(None)))
     }
-    let words = [data.as_ptr().addr() as u64, pair.own().epoch.load(Relaxed)];
-    let mut description = ArrayVec::try_from(words.map(u64::to_le_bytes).as_flattened()).ok()?;
-    if let Some(share) = share {
-        description.try_extend_from_slice(&share.to_bytes()).ok()?;
+
+    /// The data's address and the epoch, and then the allocation, or the bounce buffer and the key.
+    pub fn describe(self, pair: &Pair, data: Src<'_>) -> ArrayVec<u8, 64> {
+        let words = [data.as_ptr().addr() as u64, pair.own().epoch.load(Relaxed)];
+        let mut bytes = ArrayVec::new();
+        let mut add = |part: &[u8]| bytes.try_extend_from_slice(part).expect("56 bytes at most");
+        add(words.map(u64::to_le_bytes).as_flattened());
+        match self {
+            Self::Shared(share) => add(&share.to_bytes()),
+            Self::Private(Some(entry)) => {
+                add(&entry.share.to_bytes());
+                add(&entry.key.to_le_bytes());
+            }
+            Self::Private(None) => {}
+        }
+        bytes
     }
-    Some(Exposure {
-        description,
-        guard: None,
-    })
+
+    fn parse(bytes: &mut Reader<'_>) -> Self {
+        match (Share::parse(bytes), bytes.u64()) {
+            (Some(share), None) => Self::Shared(share),
+            (share, key) => Self::Private(share.zip(key).map(|(share, key)| Entry { key, share })),
+        }
+    }
 }
 
 pub fn revoke(pair: &Pair) {
@@ -65,8 +99,28 @@ struct Pull {
     into: Dst<'static>,
     address: u64,
     epoch: u64,
-    /// Of the peer's allocation, if we have mapped it.
-    share: Option<Share>,
+    /// It is shared only if we have mapped it.
+    source: Source,
+}
+
+/// The part of a pull that is copied at one time.
+#[derive(Clone, Copy)]
+struct Round {
+    /// The sender was invited to copy from `middle` to `end`.
+    middle: usize,
+    end: usize,
+    /// Whether our own part succeeded.
+    ok: bool,
+    /// When it began and which way it went, if it could have been bounced.
+    timing: Option<(Duration, Way)>,
+}
+
+/// For a connection whose peer has listed data.
+#[derive(Default)]
+struct Bouncing {
+    /// Set at the first bounced copy. `None` if the peer's buffer could not be mapped.
+    fetcher: Option<Option<Fetcher>>,
+    verdicts: [Verdict; SIZES],
 }
 
 /// The receiving side of one connection's transfers.
@@ -74,9 +128,9 @@ struct Pull {
 pub struct Puller {
     /// With their tickets.
     queue: VecDeque<(u64, Pull)>,
-    /// The end of the current round, which the sender was invited to copy, and whether our own part
-    /// of the round succeeded.
-    round: Option<(usize, usize, bool)>,
+    /// While the sender copies its part.
+    round: Option<Round>,
+    bouncing: Option<Box<Bouncing>>,
     assist: Assist,
     /// The tickets of cancelled pulls that are yet to be reported.
     cancelled: Vec<u64>,
@@ -119,12 +173,15 @@ impl Puller {
     ) -> Option<Pull> {
         let mut exposure = Reader(exposure);
         let (address, epoch) = (exposure.u64()?.wrapping_add(offset as u64), exposure.u64()?);
-        let share = Share::parse(&mut exposure).filter(|share| self.mapping(share).is_some());
-        (share.is_some() || pair.witness().is_some()).then_some(Pull {
+        let source = match Source::parse(&mut exposure) {
+            Source::Shared(share) if self.mapping(&share).is_none() => Source::Private(None),
+            source => source,
+        };
+        (matches!(source, Source::Shared(_)) || pair.witness().is_some()).then_some(Pull {
             into,
             address,
             epoch,
-            share,
+            source,
         })
     }
 
@@ -132,9 +189,7 @@ impl Puller {
     #[inline(always)]
     fn copy_at_once(&mut self, pair: &Pair, pull: &Pull) -> Option<bool> {
         let len = pull.into.len();
-        let is_alone =
-            |this: &mut Self| len <= AT_ONCE && this.backoff > 0 && !this.should_invite();
-        (len < SHARED_COPY || pull.share.is_some() && len <= ROUND || is_alone(self))
+        (len < SHARED_COPY || matches!(pull.source, Source::Shared(_)) && len <= ROUND)
             .then(|| self.copy(pair, pull, 0, len) && is_current(pair, pull.epoch))
     }
 
@@ -164,7 +219,7 @@ impl Puller {
             pull.into.take(end).skip(start),
             pull.address.wrapping_add(start as u64),
         );
-        if let Some(share) = &pull.share {
+        if let Source::Shared(share) = &pull.source {
             let offset = address.wrapping_sub(share.address) as usize;
             let copy = |mapping: &Mapping| into.copy_from(mapping.bytes().skip(offset).as_src());
             return self.mapping(share).map(copy) == Some(into.len());
@@ -174,7 +229,7 @@ impl Puller {
 
     /// Asks the sender for the end of a round of `end` bytes, and returns where its part starts.
     fn split(&mut self, pair: &Pair, pull: &Pull, end: usize) -> Option<usize> {
-        if pull.share.is_some() || end < SHARED_COPY || !self.should_invite() {
+        if matches!(pull.source, Source::Shared(_)) || end < SHARED_COPY || !self.should_invite() {
             return None;
         }
         let middle = (end / SHARES * self.own_shares()) & !4095;
@@ -221,28 +276,58 @@ impl Puller {
     }
 
     /// Does some of the work, and returns a pull that has ended.
-    pub fn advance(&mut self, pair: &Pair) -> Option<(u64, Outcome)> {
+    pub fn advance(&mut self, pair: &Pair, table: &Table) -> Option<(u64, Outcome)> {
         if pair.is_cancelling.get() {
             self.cancel(pair, self.queue[0].0);
         }
         let ended = match self.cancelled.pop() {
             Some(ticket) => Some((ticket, Err(Error::Canceled))),
             None if pair.is_cancelling.get() => None,
-            None => self.copy_round(pair),
+            None => self.copy_round(pair, table),
         };
         self.publish_state(pair);
         ended
     }
 
+    /// Chooses the way for a round, and copies our own part of it.
+    fn begin_round(&mut self, pair: &Pair, table: &Table, pull: &Pull) -> Round {
+        let end = pull.into.len().min(ROUND);
+        let mut timing = None;
+        if let (Source::Private(Some(entry)), SHARED_COPY..) = (pull.source, end) {
+            let Bouncing { fetcher, verdicts } = &mut **self.bouncing.get_or_insert_default();
+            let bounces = verdicts[size_of_round(end)].choose(|| table.has_orders()) == Way::Bounce;
+            let map = || Fetcher::new(&table.bounce, entry.share);
+            if bounces && let Some(fetcher) = fetcher.get_or_insert_with(map) {
+                let (start, from) = (clock::now(), (entry.key, pull.address));
+                let done = fetcher.fetch(pair, from, pull.into.take(end), || table.serve_orders());
+                if done == end {
+                    // Whatever kept the sender from helping before, it is polling.
+                    (self.backoff, self.last_backoff) = (0, 0);
+                }
+                return Round {
+                    middle: end,
+                    end,
+                    ok: done == end || self.copy(pair, pull, done, end),
+                    timing: Some((start, Way::Bounce)),
+                };
+            }
+            timing = Some((clock::now(), Way::Attach));
+        }
+        let middle = self.split(pair, pull, end).unwrap_or(end);
+        Round {
+            middle,
+            end,
+            ok: self.copy(pair, pull, 0, middle),
+            timing,
+        }
+    }
+
     /// Copies one round of the oldest pull, and returns it if that ended it.
-    fn copy_round(&mut self, pair: &Pair) -> Option<(u64, Outcome)> {
+    fn copy_round(&mut self, pair: &Pair, table: &Table) -> Option<(u64, Outcome)> {
         let (ticket, mut pull) = self.queue.pop_front()?;
         let is_first_look = self.round.is_none();
-        let (middle, end, mut ok) = self.round.take().unwrap_or_else(|| {
-            let end = pull.into.len().min(ROUND);
-            let middle = self.split(pair, &pull, end).unwrap_or(end);
-            (middle, end, self.copy(pair, &pull, 0, middle))
-        });
+        let round = (self.round.take()).unwrap_or_else(|| self.begin_round(pair, table, &pull));
+        let (middle, end, mut ok) = (round.middle, round.end, round.ok);
         if middle < end {
             let answer = self.assist.answer(pair, false);
             if is_first_look {
@@ -250,13 +335,16 @@ impl Puller {
             }
             match answer {
                 Answer::Running => {
-                    self.round = Some((middle, end, ok));
+                    self.round = Some(round);
                     self.queue.push_front((ticket, pull));
                     return None;
                 }
                 Answer::Copied => {}
                 Answer::Untaken | Answer::Failed => ok = ok && self.copy(pair, &pull, middle, end),
             }
+        }
+        if let (Some((start, way)), Some(bouncing)) = (round.timing, &mut self.bouncing) {
+            bouncing.verdicts[size_of_round(end)].note(way, clock::now() - start, end);
         }
         ok &= is_current(pair, pull.epoch);
         (pull.into, pull.address) = (pull.into.skip(end), pull.address.wrapping_add(end as u64));

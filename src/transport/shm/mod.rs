@@ -10,10 +10,12 @@ mod access;
 pub mod allocation;
 mod assist;
 mod bell;
+mod bounce;
 mod connection;
 mod consent;
 mod copier;
 mod copy;
+mod crossover;
 mod dialer;
 pub mod errand;
 mod express;
@@ -29,6 +31,7 @@ mod sync;
 mod table;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::io;
 use std::rc::Rc;

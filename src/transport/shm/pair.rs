@@ -1,6 +1,6 @@
 //! One side's state of a shared-memory connection: what both polling and the connection use.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -10,8 +10,10 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::assist::{self, Request};
+use super::bounce::{self, Filler};
 use super::consent;
 use super::copier::{self, Copier};
+use super::crossover::{self, Crossover};
 use super::errand::History;
 use super::mailbox::Lease;
 use super::ring::{self, Reader, Writer};
@@ -50,6 +52,7 @@ pub struct Pair {
     pub reader: Reader<RingMemory>,
     pub writer: Writer<RingMemory>,
     pub copier: Copier,
+    pub crossover: Crossover,
     pub errands: History,
     pub token: Cell<Token>,
     /// The reader's sequence number at the last write. In a burst, it was the same at the one before.
@@ -68,6 +71,7 @@ pub struct Pair {
     /// The peer may ask us for a part of a copy, while any of so many exposures lasts.
     pub may_help: Cell<bool>,
     pub helpers: Cell<u32>,
+    pub filler: OnceCell<Box<RefCell<Filler>>>,
     pub pulling: Cell<Pulling>,
     /// The oldest pull is cancelled, and the peer's part of its round is still being written.
     pub is_cancelling: Cell<bool>,
@@ -125,6 +129,7 @@ impl Pair {
             reader: Reader::new(input, FIRST_LAP / 4),
             writer: Writer::new(output, FIRST_LAP),
             copier: Copier::default(),
+            crossover: Crossover::default(),
             errands: History::default(),
             token: Cell::new(0),
             heard: Cell::new(0),
@@ -136,6 +141,7 @@ impl Pair {
             is_lent: Cell::new(false),
             may_help: Cell::new(false),
             helpers: Cell::new(0),
+            filler: OnceCell::new(),
             pulling: Cell::new(Pulling::No),
             is_cancelling: Cell::new(false),
             owes_last_notice: Cell::new(false),
@@ -200,6 +206,12 @@ impl Pair {
         )
     }
 
+    /// The same for bounced copies.
+    pub fn bounces(&self) -> (&bounce::Control, &bounce::Control) {
+        let all = &self.header.bounces;
+        (&all[self.side], &all[1 - self.side])
+    }
+
     /// What shows that a process is our peer.
     fn identity(&self) -> Witness {
         Witness {
@@ -239,7 +251,7 @@ impl Pair {
             process::read_unwitnessed(self.pid.get(), address, into)?;
         }
         if into.len() >= TIMED_READ {
-            copier::publish_cost(&self.own().attach_cost, now, into.len());
+            crossover::publish_cost(&self.own().attach_cost, now, into.len());
         }
         Ok(())
     }
@@ -254,7 +266,7 @@ impl Pair {
         let is_timed = from.len() >= TIMED_COPY && into.len() >= TIMED_READ && is_due();
         let (start, count) = (is_timed.then(clock::now), into.copy_from(from));
         if let Some(start) = start {
-            copier::publish_cost(&self.own().ring_cost, start, count);
+            crossover::publish_cost(&self.own().ring_cost, start, count);
         }
         count
     }
@@ -265,6 +277,7 @@ impl Pair {
     pub fn has_other_work(&self) -> bool {
         if self.may_help.get() {
             assist::serve(self);
+            bounce::serve_window(self);
         }
         let has_room = self
             .blocked_at
@@ -311,12 +324,12 @@ impl Pair {
         let heard = self.reader.sequence();
         if self.heard.get() != heard {
             self.heard.set(heard);
-            self.writer.in_burst.set(false);
+            self.copier.in_burst.set(false);
             return false;
         }
-        if !self.writer.in_burst.get() {
+        if !self.copier.in_burst.get() {
             cpu::seldom();
-            self.writer.in_burst.set(true);
+            self.copier.in_burst.set(true);
             prefetch(start, LINE..BURST_LEAD);
         }
         prefetch(start, BURST_LEAD..BURST_LEAD + ring::MARK + len);
@@ -329,7 +342,7 @@ impl Pair {
         let len = record.len();
         let last = record.as_ptr().wrapping_add(len - 1);
         let next = last.wrapping_add(LINE);
-        let is_cached = !self.copier.bypasses_cache(len);
+        let is_cached = self.copier.wants_lines(len);
         if !self.follow_burst(next, if is_cached { len.min(PREPARED) } else { 0 }) && is_cached {
             // The reader is polling the first line of this record, and will be of the next.
             let mut line = record.as_ptr().map_addr(|it| it | (LINE - 1));

@@ -113,8 +113,6 @@ pub struct Writer<M> {
     horizon: Cell<u64>,
     /// Where laps end.
     lap: Cell<usize>,
-    /// The owner's word that more records are likely to follow at once.
-    pub in_burst: Cell<bool>,
 }
 
 impl<M: Memory> Writer<M> {
@@ -126,7 +124,6 @@ impl<M: Memory> Writer<M> {
             sequence: Cell::new(FIRST),
             horizon: Cell::new(0),
             lap: Cell::new(lap),
-            in_burst: Cell::new(false),
         }
     }
 

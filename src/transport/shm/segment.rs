@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use rustix::param::page_size;
 
 use super::assist::Request;
+use super::bounce;
 use super::consent::Standing;
 use super::pair::{ACCEPTOR, FIRST_LAP};
 use super::ring::{self, Control, Line};
@@ -29,7 +30,7 @@ use crate::sys::{mapping, random, sysv};
 pub const RING_CAPACITY: usize = 4 << 20;
 
 /// The format's name and version.
-const MAGIC: u64 = u64::from_le_bytes(*b"rucxshm6");
+const MAGIC: u64 = u64::from_le_bytes(*b"rucxshm7");
 
 /// The first page of a segment. The dialer's half comes first in each pair, as does its ring.
 #[repr(C)]
@@ -45,6 +46,7 @@ pub struct Header {
     pub sides: [Line<Side>; 2],
     /// By the side that pulls.
     pub requests: [Line<Request>; 2],
+    pub bounces: [bounce::Control; 2],
     /// By the side that writes.
     controls: [Control; 2],
 }
@@ -113,7 +115,7 @@ pub struct Side {
     /// The longest lap that this side wants to map for reading, or zero if it has not said.
     pub longest_lap: AtomicU32,
     /// What this side's reads have lately cost, or zero: by cross-memory attach, and from the ring.
-    /// See `copier::publish_cost`.
+    /// See `crossover::publish_cost`.
     pub attach_cost: AtomicU32,
     pub ring_cost: AtomicU32,
 }

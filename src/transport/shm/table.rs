@@ -13,6 +13,7 @@ use std::time::Duration;
 use rustix::process::Resource;
 
 use super::ShmConnection;
+use super::bounce;
 use super::consent;
 use super::mailbox::Handle;
 use super::monitor::{self, Monitor};
@@ -62,6 +63,7 @@ pub struct Table {
     /// Whether the settings allow cross-memory attach.
     pub attach: bool,
     pub wear: RefCell<Wear>,
+    pub bounce: Rc<bounce::Buffer>,
     slots: RefCell<Vec<Option<Rc<Pair>>>>,
     free_slots: RefCell<Vec<u32>>,
     polled: Exclusive<Vec<Rc<Pair>>>,
@@ -83,6 +85,7 @@ impl Table {
             mailbox,
             attach,
             wear: RefCell::default(),
+            bounce: Rc::default(),
             slots,
             free_slots,
             polled,
@@ -300,18 +303,25 @@ impl Table {
         self.unpark(pair);
     }
 
-    /// Whether a ring may double this lap.
-    pub fn grant(&self, lap: usize, under_pressure: bool) -> bool {
+    /// The count that doubling this lap adds to, unless that would pass its limit.
+    fn budget(&self, lap: usize, under_pressure: bool) -> Option<&Cell<usize>> {
         let (grown, limit) = match lap {
             COMMON_LAP.. => (&self.grown_further, RING_CAPACITY - COMMON_LAP),
             _ if under_pressure => (&self.grown, GROWTH_UNDER_PRESSURE),
             _ => (&self.grown, GROWTH),
         };
-        let granted = grown.get() + lap <= limit;
-        if granted {
-            grown.update(|it| it + lap);
-        }
-        granted
+        (grown.get() + lap <= limit).then_some(grown)
+    }
+
+    /// Whether a ring could double this lap, once it is full.
+    pub fn may_grant(&self, lap: usize) -> bool {
+        self.budget(lap, true).is_some()
+    }
+
+    /// Whether a ring may double this lap now.
+    pub fn grant(&self, lap: usize, under_pressure: bool) -> bool {
+        let budget = self.budget(lap, under_pressure);
+        budget.inspect(|it| it.update(|it| it + lap)).is_some()
     }
 
     #[inline(always)]
@@ -334,6 +344,18 @@ impl Table {
             }
         }
         true
+    }
+
+    /// Gives the peers that have ordered chunks enough to go on with, in turns.
+    pub fn serve_orders(&self) {
+        let polled = self.polled.borrow_mut();
+        let serve = |pair: &&Rc<Pair>| pair.may_help.get() && bounce::serve(pair);
+        _ = (0..bounce::WINDOW).all(|_| polled.iter().filter(serve).count() > 0);
+    }
+
+    pub fn has_orders(&self) -> bool {
+        let has_order = |pair: &Rc<Pair>| pair.may_help.get() && bounce::has_order(pair);
+        self.polled.borrow_mut().iter().any(has_order)
     }
 
     pub fn all_are_parked(&self) -> bool {

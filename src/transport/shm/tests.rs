@@ -64,7 +64,6 @@ fn no_old_bytes_pass_for_a_record() {
             if !writer.has_room(len) {
                 writer.make_room(len, FIRST_LAP << (step / 2000 % 10), || seed == 0);
             }
-            writer.in_burst.set(random.bool());
             if writer.write(len, fill).is_some() {
                 unread.extend(record);
                 written += 1;
