@@ -81,6 +81,11 @@ impl Place {
 impl Mapping {
     const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
+    pub const EMPTY: Self = Self {
+        start: NonNull::dangling(),
+        len: 0,
+    };
+
     /// Maps the start of a file from `shared_file`, which may be a peer's.
     pub fn shared(file: impl AsFd, len: usize, place: Place) -> io::Result<Self> {
         check_shared_file(file.as_fd(), len)?;
@@ -118,7 +123,9 @@ pub fn populate(pages: Dst<'_>) {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the pages are ours, and every view of them has ended.
-        _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+        if self.len > 0 {
+            // SAFETY: the pages are ours, and every view of them has ended.
+            _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+        }
     }
 }

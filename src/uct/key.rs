@@ -1,12 +1,14 @@
 //! Regions of memory, and the keys that let a peer reach them.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::Tl;
 use super::address::{Foreign, stamp};
 use super::regions::Opened;
 use crate::error::{Error, Result};
 use crate::sys::bytes::Reader;
+use crate::sys::cpu;
 use crate::sys::mapping::{Mapping, Place};
 use crate::sys::process::Witness;
 use crate::sys::span::Dst;
@@ -146,8 +148,8 @@ impl ShortKey {
 /// An unpacked key: what a `uct_rkey_t` points to.
 pub struct Key {
     pub window: Window,
-    /// The region itself, if it can be mapped.
-    pub mapping: Option<Mapping>,
+    /// The region itself. It is empty if the transport maps none.
+    mapping: Mapping,
     /// The witness's value is the region's secret.
     pub target: Target,
 }
@@ -180,7 +182,7 @@ impl Key {
                 len: share.len,
                 rights: PUT | GET | ATOMIC,
             },
-            mapping: Some(mapping),
+            mapping,
             target: target(0, false, &[]),
         })
     }
@@ -190,7 +192,7 @@ impl Key {
         let rights = bytes.u8()?;
         Some(Self {
             window: Window { start, len, rights },
-            mapping: None,
+            mapping: Mapping::EMPTY,
             target: target(secret, false, &[]),
         })
     }
@@ -198,9 +200,16 @@ impl Key {
     /// Our view of a range of the peer's memory, if it is mapped here.
     #[inline(always)]
     pub fn mapped(&self, address: u64, len: usize) -> Option<Dst<'_>> {
-        let bytes = self.mapping.as_ref()?.bytes();
+        let bytes = self.mapping.bytes();
         let offset = address.wrapping_sub(self.window.start) as usize;
-        (offset <= bytes.len() && len <= bytes.len() - offset).then(|| bytes.skip(offset).take(len))
+        let room = bytes.len().checked_sub(offset)?;
+        // The compiler would otherwise join the two branches, which takes more instructions.
+        compiler_fence(Ordering::SeqCst);
+        if len > room {
+            cpu::seldom();
+            return None;
+        }
+        Some(bytes.skip(offset).take(len))
     }
 }
 

@@ -10,7 +10,7 @@ use super::types::*;
 use super::{MAX_IOV, iface, invalid, length_status, pieces, refused, source};
 use crate::abi::ucs::status::ucs_status_t;
 use crate::error::{Error, Result};
-use crate::sys::cpu::AtomicOp;
+use crate::sys::cpu::{self, AtomicOp};
 use crate::sys::span::{Dst, Src};
 
 pub const FLAGS: u64 = UCT_IFACE_FLAG_PUT_SHORT
@@ -87,7 +87,11 @@ pub const fn with_operations<const MAPPED: bool>(others: uct_iface_ops) -> uct_i
         },
         ep_put_zcopy: zcopy::<MAPPED, true>,
         ep_get_short: get_short::<MAPPED>,
-        ep_get_bcopy: get_bcopy::<MAPPED>,
+        ep_get_bcopy: if MAPPED {
+            get_bcopy_mapped
+        } else {
+            get_bcopy::<false>
+        },
         ep_get_zcopy: zcopy::<MAPPED, false>,
         ep_atomic_cswap64: compare_swap::<MAPPED, u64>,
         ep_atomic_cswap32: compare_swap::<MAPPED, u32>,
@@ -244,6 +248,7 @@ unsafe extern "C" fn get_short<const MAPPED: bool>(
 ///
 /// The callback takes `arg`, and the key is unpacked. Without a key, the address is the caller's
 /// own memory.
+#[inline(never)]
 unsafe extern "C" fn get_bcopy<const MAPPED: bool>(
     _ep: uct_ep_h,
     unpack: uct_unpack_callback_t,
@@ -258,6 +263,35 @@ unsafe extern "C" fn get_bcopy<const MAPPED: bool>(
         let show =
             |from: Dst<'_>| unpack.map_or((), |unpack| unpack(arg, from.as_ptr().cast(), length));
         target::<MAPPED>(address, length, rkey).map(show).into()
+    }
+}
+
+/// As `get_bcopy`, which it leaves all that is unusual to. The whole call takes a few cycles.
+///
+/// # Safety
+///
+/// The callback takes `arg`, and the key is unpacked.
+unsafe extern "C" fn get_bcopy_mapped(
+    ep: uct_ep_h,
+    unpack: uct_unpack_callback_t,
+    arg: *mut c_void,
+    length: usize,
+    address: u64,
+    rkey: uct_rkey_t,
+    comp: *mut uct_completion_t,
+) -> ucs_status_t {
+    // SAFETY: the callback and the key are the caller's.
+    unsafe {
+        // One comparison rules out both of the values that stand for no key.
+        if rkey.cast_signed() > 0
+            && let Some(unpack) = unpack
+            && let Some(from) = key_of(rkey).ok().and_then(|it| it.mapped(address, length))
+        {
+            unpack(arg, from.as_ptr().cast(), length);
+            return ucs_status_t::UCS_OK;
+        }
+        cpu::seldom();
+        get_bcopy::<true>(ep, unpack, arg, length, address, rkey, comp)
     }
 }
 
