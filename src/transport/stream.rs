@@ -202,12 +202,19 @@ impl<S: Stream> Framed<S> {
             true => self.stream.write_in_place(&parts),
             false => write_copies(&mut self.stream, &parts, 0),
         };
-        let (mut left, mut of_frames) = (written + self.begun, 0);
-        for (frame, filler) in frames.iter().zip(fillers) {
-            let taken = left.saturating_sub(filler).min(frame.size());
-            (left, of_frames) = (left.saturating_sub(filler + taken), of_frames + taken);
-        }
-        self.count_whole(frames, of_frames - self.begun)
+        let mut left = written;
+        let is_whole = |(frame, filler): &(&Frame<'_>, usize)| {
+            let missing = frame.size() - self.begun;
+            let taken = left.saturating_sub(*filler).min(missing);
+            left = left.saturating_sub(filler + taken);
+            self.begun = if taken == missing {
+                0
+            } else {
+                self.begun + taken
+            };
+            taken == missing
+        };
+        frames.iter().zip(fillers).take_while(is_whole).count()
     }
 
     /// Whether a frame's body is to be left in place or aligned.

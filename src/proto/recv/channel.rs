@@ -100,15 +100,23 @@ fn on_device<'a>(
 }
 
 /// Does an atomic on device memory by copying the word out and back. That excludes only the other
-/// operations that this worker serves.
-fn apply_on_device(op: AtomicOp, word: &DeviceBuffer, stager: &SharedStager) -> Option<u64> {
+/// operations that this worker serves. `None` if the word is misaligned.
+fn apply_on_device(
+    op: AtomicOp,
+    word: &DeviceBuffer,
+    stager: &SharedStager,
+) -> Option<Result<u64>> {
     let span = word
         .as_span()
         .filter(|it| it.address().is_multiple_of(it.len() as u64))?;
-    let (copy, stager) = (Buf::new(span.len())?, &mut *stager.borrow_mut());
-    stager.read_into(copy.dst(), &[span]).ok()?;
-    let old = op.apply(copy.dst())?;
-    stager.write_now(word, copy.src()).ok().map(|()| old)
+    let stager = &mut *stager.borrow_mut();
+    let mut apply = || {
+        let copy = Buf::new(span.len()).ok_or(Error::NoMemory)?;
+        stager.read_into(copy.dst(), &[span])?;
+        let old = op.apply(copy.dst()).ok_or(Error::InvalidAddr)?;
+        stager.write_now(word, copy.src()).map(|()| old)
+    };
+    Some(apply().inspect_err(|error| log::warn!("a peer's atomic on GPU memory failed: {error}")))
 }
 
 pub(super) fn refuse(header: &Header, what: &str) -> Error {
@@ -217,12 +225,15 @@ impl RecvChannel {
             Kind::Atomic => {
                 let atomic = wire::Atomic::parse(header).ok_or(Error::Io)?;
                 let view = regions.resolve(key, address, atomic.width, Rights::ALL);
-                let old = view.and_then(|view| view.atomic(atomic.op)).or_else(|| {
-                    let (word, stager) =
-                        on_device(header, atomic.width, Rights::ALL, regions, effects)?;
-                    apply_on_device(atomic.op, &word, stager)
-                });
-                let outcome = old.ok_or_else(|| refuse(header, "atomic"));
+                let old = view
+                    .and_then(|view| view.atomic(atomic.op))
+                    .map(Ok)
+                    .or_else(|| {
+                        let (word, stager) =
+                            on_device(header, atomic.width, Rights::ALL, regions, effects)?;
+                        apply_on_device(atomic.op, &word, stager)
+                    });
+                let outcome = old.unwrap_or_else(|| Err(refuse(header, "atomic")));
                 if !atomic.fetches {
                     self.fault = self.fault.and(outcome.map(drop));
                     return Ok(());

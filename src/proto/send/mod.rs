@@ -5,17 +5,19 @@ mod channel;
 mod message;
 mod offer;
 mod path;
+mod rma;
 mod stripes;
 
 use std::ops::{Index, IndexMut};
 
 use slotmap::SlotMap;
 
-pub use self::access::{LONGEST_BATCHED, MAX_TOGETHER, Rma, RmaKind, store_word};
+pub use self::access::{LONGEST_BATCHED, MAX_TOGETHER};
 pub use self::channel::{Ending, Phase, Polled, SendChannel};
 pub use self::message::{Envelope, Message, Source};
 pub use self::offer::{OfferId, PACKED_PIECE};
 pub use self::path::{DEVICE_LANE, Guards, Parts, Path, Recalled, Wait, Way};
+pub use self::rma::{Rma, RmaKind, store_word};
 use super::{Events, Token};
 use crate::endpoint::{EndpointId, Pairing, SendId};
 

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::access::Rma;
+use super::rma::Rma;
 use crate::endpoint::SendId;
 use crate::memory::Payload;
 use crate::memory::device::{DeviceBuffer, Outflow};

@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use super::access::{Rma, RmaKind};
 use super::path::{Emitter, Path, Wait};
+use super::rma::{Rma, RmaKind};
 use crate::error::{Error, Result};
 use crate::proto::outgoing::{Outgoing, Part};
 use crate::proto::wire::Kind;

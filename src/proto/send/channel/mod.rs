@@ -10,10 +10,11 @@ mod ending;
 use std::collections::VecDeque;
 
 pub use self::ending::Ending;
-use super::access::{Accesses, Ended, Rma, RmaKind};
+use super::access::{Accesses, Ended};
 use super::message::{Message, Send};
 use super::offer::{OfferId, Offers};
 use super::path::{Emitter, Path, Recalled, Wait, Way};
+use super::rma::{Rma, RmaKind};
 use crate::endpoint::{EndpointId, Pairing, PeerId, SendId};
 use crate::error::{Error, Result};
 use crate::memory::Payload;
