@@ -194,6 +194,7 @@ impl Host {
         if self.pacing.take_tick()
             && let Some(shm) = &mut self.shm
         {
+            shm.set_crowded(self.pacing.is_crowded());
             shm.park_idle_rings();
             shm.check_peers(notices);
         }

@@ -293,7 +293,9 @@ impl Puller {
     fn begin_round(&mut self, pair: &Pair, table: &Table, pull: &Pull) -> Round {
         let end = pull.into.len().min(ROUND);
         let mut timing = None;
-        if let (Source::Private(Some(entry)), SHARED_COPY..) = (pull.source, end) {
+        if let (Source::Private(Some(entry)), SHARED_COPY..) = (pull.source, end)
+            && !table.is_crowded.get()
+        {
             let Bouncing { fetcher, verdicts } = &mut **self.bouncing.get_or_insert_default();
             let bounces = verdicts[size_of_round(end)].choose(|| table.has_orders()) == Way::Bounce;
             let map = || Fetcher::new(&table.bounce, entry.share);

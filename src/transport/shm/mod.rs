@@ -127,6 +127,10 @@ impl Shm {
         self.mailbox.bell.is_ringing()
     }
 
+    pub(super) fn set_crowded(&self, is_crowded: bool) {
+        self.table.is_crowded.set(is_crowded);
+    }
+
     /// Call once per kernel tick.
     pub(super) fn park_idle_rings(&self) {
         self.table.tick();

@@ -64,6 +64,8 @@ pub struct Table {
     pub attach: bool,
     pub wear: RefCell<Wear>,
     pub bounce: Rc<bounce::Buffer>,
+    /// Other threads have lately wanted this core, so a peer is unlikely to be running beside us.
+    pub is_crowded: Cell<bool>,
     slots: RefCell<Vec<Option<Rc<Pair>>>>,
     free_slots: RefCell<Vec<u32>>,
     polled: Exclusive<Vec<Rc<Pair>>>,
@@ -86,6 +88,7 @@ impl Table {
             attach,
             wear: RefCell::default(),
             bounce: Rc::default(),
+            is_crowded: Cell::new(false),
             slots,
             free_slots,
             polled,
