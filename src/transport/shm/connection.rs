@@ -10,9 +10,10 @@ use super::access::KeyCache;
 use super::allocation::Share;
 use super::assist::Helper;
 use super::bounce::Listing;
-use super::copy::{self, Puller, Source};
+use super::copy::{self, Puller};
 use super::crossover::Costs;
 use super::errand::{self, Errand};
+use super::exposure::{self, Source};
 use super::express::{Express, Parts};
 use super::loan::Room;
 use super::pair::{FIRST_LAP, Pair, Pulling, Stage};
@@ -272,11 +273,11 @@ impl Connection for ShmConnection {
     }
 
     fn revoke(&mut self) {
-        copy::revoke(&self.rings.0);
+        exposure::revoke(&self.rings.0);
     }
 
     fn epochs(&self) -> Option<[u64; 2]> {
-        Some(copy::epochs(&self.rings.0))
+        Some(exposure::epochs(&self.rings.0))
     }
 
     fn pull(&mut self, ticket: u64, into: Dst<'static>, exposure: &[u8], offset: usize) -> Step {
@@ -406,7 +407,7 @@ fn explain(error: &Error) {
 
 impl Drop for ShmConnection {
     fn drop(&mut self) {
-        copy::revoke(&self.rings.0);
+        exposure::revoke(&self.rings.0);
         self.puller.withdraw(&self.rings.0);
         // Tells the peer exactly what it lost, if anything.
         self.rings.0.reader.report(false);

@@ -2,15 +2,12 @@
 //! cross-memory attach, where the sender is invited to copy a part while the receiver copies the rest.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::fence;
 use std::time::Duration;
-
-use arrayvec::ArrayVec;
 
 use super::allocation::Share;
 use super::assist::{Answer, Assist};
-use super::bounce::{Entry, Fetcher};
+use super::bounce::Fetcher;
+use super::exposure::{Source, is_current};
 use super::pair::{Pair, Pulling};
 use super::table::Table;
 use super::verdict::{Verdict, Way};
@@ -18,7 +15,7 @@ use crate::error::Error;
 use crate::sys::bytes::Reader;
 use crate::sys::clock;
 use crate::sys::mapping::Mapping;
-use crate::sys::span::{Dst, Src};
+use crate::sys::span::Dst;
 use crate::transport::{Outcome, Step};
 
 /// From this size, a copy is worth sharing with the sender.
@@ -40,58 +37,6 @@ const SIZES: usize = 4;
 
 fn size_of_round(len: usize) -> usize {
     (len.ilog2() - SHARED_COPY.ilog2()) as usize / 2
-}
-
-/// What a receiver is told of exposed data.
-#[derive(Clone, Copy)]
-pub enum Source {
-    /// It is in this shared allocation.
-    Shared(Share),
-    /// It is the program's own memory, which the sender may also have listed for bounced copies.
-    Private(Option<Entry>),
-}
-
-impl Source {
-    /// `None` if the peer cannot reach the data.
-    pub fn of(pair: &Pair, data: Src<'_>) -> Option<Self> {
-        let may_attach = pair.own().nonce_address.load(Relaxed) != 0 && !pair.peer().is_refused();
-        (Share::holding(data).map(Self::Shared)).or(may_attach.then_some(Self::Private(None)))
-    }
-
-    /// The data's address and the epoch, and then the allocation, or the bounce buffer and the key.
-    pub fn describe(self, pair: &Pair, data: Src<'_>) -> ArrayVec<u8, 64> {
-        let words = [data.as_ptr().addr() as u64, pair.own().epoch.load(Relaxed)];
-        let mut bytes = ArrayVec::new();
-        let mut add = |part: &[u8]| bytes.try_extend_from_slice(part).expect("56 bytes at most");
-        add(words.map(u64::to_le_bytes).as_flattened());
-        match self {
-            Self::Shared(share) => add(&share.to_bytes()),
-            Self::Private(Some(entry)) => {
-                add(&entry.share.to_bytes());
-                add(&entry.key.to_le_bytes());
-            }
-            Self::Private(None) => {}
-        }
-        bytes
-    }
-
-    fn parse(bytes: &mut Reader<'_>) -> Self {
-        match (Share::parse(bytes), bytes.u64()) {
-            (Some(share), None) => Self::Shared(share),
-            (share, key) => Self::Private(share.zip(key).map(|(share, key)| Entry { key, share })),
-        }
-    }
-}
-
-pub fn revoke(pair: &Pair) {
-    pair.own().epoch.fetch_add(1, Relaxed);
-    // Whatever the program writes to those buffers next comes after the new epoch.
-    fence(SeqCst);
-}
-
-pub fn epochs(pair: &Pair) -> [u64; 2] {
-    fence(Acquire);
-    [pair.own(), pair.peer()].map(|side| side.epoch.load(Relaxed))
 }
 
 struct Pull {
@@ -365,12 +310,6 @@ impl Puller {
     pub fn withdraw(&mut self, pair: &Pair) {
         self.assist.close(pair);
     }
-}
-
-/// Whether what was just copied came from a buffer that was still exposed.
-fn is_current(pair: &Pair, epoch: u64) -> bool {
-    fence(Acquire);
-    pair.peer().epoch.load(Relaxed) == epoch
 }
 
 pub fn can_advance(pair: &Pair) -> bool {

@@ -18,6 +18,7 @@ mod copy;
 mod crossover;
 mod dialer;
 pub mod errand;
+mod exposure;
 mod express;
 mod follower;
 mod loan;
