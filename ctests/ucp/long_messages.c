@@ -1,6 +1,6 @@
 /*
- * Many long messages between two ranks that both poll. On one host the receiver then changes between
- * cross-memory attach and the sender's bounce buffer, whatever the sender does next.
+ * Many long messages between two ranks that both poll. On one host the receiver then changes
+ * between cross-memory attach and the sender's bounce buffer, whatever the sender does next.
  */
 #include "support/harness.h"
 
