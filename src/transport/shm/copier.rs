@@ -117,7 +117,9 @@ impl Copier {
         let least = streamed_cost.min(self.cached_cost.get());
         self.least_costs.update(|it| [least, it[0]]);
         let ratio = self.cached_cost.get() as f32 / streamed_cost as f32;
-        let vote = if ratio > MARGIN { 1 } else { -1 };
+        // Short copies are timed roughly, so a burst that has left the cache stays out while that is quicker.
+        let stays_out = self.in_burst.get() && self.votes.get() >= 2 && ratio > 1.0;
+        let vote = if ratio > MARGIN || stays_out { 1 } else { -1 };
         self.votes
             .set(self.votes.get().saturating_add_signed(vote).min(3));
         self.is_settled
@@ -139,6 +141,12 @@ mod tests {
             copier.bypasses_cache(LONG)
         };
         assert_eq!([4, 4, 4, 9, 9].map(after), [false, true, true, true, false]);
+        copier.in_burst.set(true);
+        let costs = [9, 4, 4, 9, 9, 11, 11];
+        assert_eq!(
+            costs.map(after),
+            [false, false, true, true, true, true, false]
+        );
     }
 
     #[test]
