@@ -63,7 +63,10 @@ pub fn write_copies<S: Stream + ?Sized>(
         skip -= part.len() - rest.len();
         rest
     });
-    stream.write(&rest.collect::<ArrayVec<_, MAX_PARTS>>())
+    // `collect` would copy the whole array, which can take longer than the kernel's copy of the data.
+    let mut plain = ArrayVec::<_, MAX_PARTS>::new();
+    rest.for_each(|part| plain.push(part));
+    stream.write(&plain)
 }
 
 /// The adapter that makes a stream carry frames.

@@ -289,11 +289,13 @@ impl Accesses {
         events: &mut Events,
     ) -> usize {
         let is_copied = |rma: &&Rma| matches!(out.path.choose_way(rma, false), Way::Direct(lane) if !out.path.runs_later(lane));
-        let accesses: ArrayVec<_, MAX_TOGETHER> = (run.clone().take(MAX_TOGETHER))
+        // `collect` would copy the whole array.
+        let mut accesses = ArrayVec::<_, MAX_TOGETHER>::new();
+        (run.clone().take(MAX_TOGETHER))
             .take_while(|rma| rma.kind.len() <= LONGEST_BATCHED)
             .take_while(is_copied)
             .map_while(Rma::access)
-            .collect();
+            .for_each(|access| accesses.push(access));
         if accesses.len() < 2 || !self.is_idle() || self.admit(epoch, Way::Direct(0), out).is_err()
         {
             return 0;
