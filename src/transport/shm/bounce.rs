@@ -5,7 +5,7 @@
 //!
 //! The receiver needs nothing of the sender: when chunks stop coming, it closes its order and attaches.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -90,28 +90,38 @@ fn slot_of(buffer: Dst<'_>, slot: u8) -> Option<Dst<'_>> {
 /// A worker's bounce buffer, which serves all of its peers, and its count of those of theirs that it maps.
 #[derive(Default)]
 pub struct Buffer {
-    pages: OnceCell<Option<Allocation>>,
-    free: RefCell<VecDeque<u8>>,
+    /// They last as long as any connection that has used them.
+    slots: RefCell<Weak<Slots>>,
+    has_failed: Cell<bool>,
     mapped: Cell<usize>,
 }
 
+struct Slots {
+    pages: Allocation,
+    share: Share,
+    free: RefCell<VecDeque<u8>>,
+}
+
 impl Buffer {
-    /// Makes the buffer, if this is its first use.
-    fn share(&self) -> Option<Share> {
-        let make = || {
-            let pages = Allocation::new(LEN, Place::ANYWHERE, true).ok()?;
-            pages.share()?;
-            pages.populate();
-            self.free.borrow_mut().extend(0..SLOTS);
-            Some(pages)
-        };
-        self.pages.get_or_init(make).as_ref()?.share()
+    /// Makes them if no connection has any. After a failure that is not tried again.
+    fn slots(&self) -> Option<Rc<Slots>> {
+        let known = self.slots.borrow().upgrade();
+        if known.is_some() || self.has_failed.replace(true) {
+            return known;
+        }
+        let pages = Allocation::new(LEN, Place::ANYWHERE, true).ok()?;
+        let (share, free) = (pages.share()?, RefCell::new((0..SLOTS).collect()));
+        pages.populate();
+        let slots = Rc::new(Slots { pages, share, free });
+        self.slots.replace(Rc::downgrade(&slots));
+        self.has_failed.set(false);
+        Some(slots)
     }
 }
 
 /// The sender's side of one connection.
 pub struct Filler {
-    buffer: Rc<Buffer>,
+    slots: Rc<Slots>,
     /// All that may be copied from.
     exposed: SlotMap<DefaultKey, Src<'static>>,
     filled: Count,
@@ -123,7 +133,7 @@ impl Filler {
     /// Frees the slots of all but so many of the last chunks.
     fn release(&mut self, kept: usize) {
         let count = self.held.len().saturating_sub(kept);
-        (self.buffer.free.borrow_mut()).extend(self.held.drain(..count));
+        (self.slots.free.borrow_mut()).extend(self.held.drain(..count));
     }
 
     fn fill(&mut self, pair: &Pair) -> Option<()> {
@@ -135,7 +145,7 @@ impl Filler {
         }
         self.release(self.filled.chunks.saturating_sub(taken.chunks).into());
         // No order takes more slots than it leaves for the others.
-        let most = WINDOW.min(self.buffer.free.borrow().len());
+        let most = WINDOW.min(self.slots.free.borrow().len());
         if taken.chunks == CLOSED || self.held.len() >= most {
             return None;
         }
@@ -149,10 +159,10 @@ impl Filler {
         if rest.is_empty() || self.filled.chunks == CLOSED {
             return None;
         }
-        let pages = self.buffer.pages.get()?.as_ref()?;
-        let slot = self.buffer.free.borrow_mut().pop_front()?;
+        let slot = self.slots.free.borrow_mut().pop_front()?;
         self.held.push_back(slot);
-        pair.copier.copy(slot_of(pages.bytes(), slot)?, rest);
+        pair.copier
+            .copy(slot_of(self.slots.pages.bytes(), slot)?, rest);
         supply.slots[index % WINDOW].store(slot, Relaxed);
         self.filled.chunks += 1;
         self.filled.store(&supply.filled);
@@ -189,11 +199,12 @@ pub struct Listing(Weak<Pair>, DefaultKey);
 
 impl Listing {
     /// Also returns what the peer must know, unless there can be no bounce buffer.
-    pub fn new(pair: &Rc<Pair>, buffer: &Rc<Buffer>, data: Src<'static>) -> Option<(Self, Entry)> {
-        let share = buffer.share()?;
+    pub fn new(pair: &Rc<Pair>, buffer: &Buffer, data: Src<'static>) -> Option<(Self, Entry)> {
+        let slots = buffer.slots()?;
+        let share = slots.share;
         let filler = pair.filler.get_or_init(|| {
             Box::new(RefCell::new(Filler {
-                buffer: buffer.clone(),
+                slots,
                 exposed: SlotMap::new(),
                 filled: Count::default(),
                 held: VecDeque::new(),
@@ -328,7 +339,7 @@ mod tests {
     }
 
     impl Link {
-        fn new(buffer: &Rc<Buffer>, seed: u64) -> Self {
+        fn new(buffer: &Buffer, seed: u64) -> Self {
             let (mut rig, mut data) = (Rig::dial(Kind::Shm).connected(), pattern(seed, 3 << 20));
             let [sender, receiver] = [DIALER, ACCEPTOR].map(|end| pair_of(rig.conn(end)));
             let (listing, entry) = Listing::new(&sender, buffer, lend(&mut data).as_src()).unwrap();
@@ -354,12 +365,12 @@ mod tests {
     }
 
     fn free_slots(buffer: &Buffer) -> usize {
-        buffer.free.borrow().len()
+        buffer.slots().unwrap().free.borrow().len()
     }
 
     #[test]
     fn any_range_arrives_and_every_slot_comes_back() {
-        let buffer = Rc::default();
+        let buffer = Buffer::default();
         let mut link = Link::new(&buffer, 1);
         for (offset, len) in [(0, 3 << 20), (7, CHUNK), (4097, 5 * CHUNK + 1), (1, 1)] {
             assert_eq!(link.fetch(offset, len, serve_window), len);
@@ -369,8 +380,21 @@ mod tests {
     }
 
     #[test]
+    fn the_buffer_goes_with_the_last_connection_that_has_used_it() {
+        let buffer = Buffer::default();
+        let links = [6, 7].map(|seed| Link::new(&buffer, seed));
+        let users = links.map(|link| {
+            drop(link);
+            buffer.slots.borrow().strong_count()
+        });
+        assert_eq!(users, [1, 0]);
+        let mut link = Link::new(&buffer, 8);
+        assert_eq!(link.fetch(0, 1 << 20, serve_window), 1 << 20);
+    }
+
+    #[test]
     fn a_receiver_gives_up_on_a_sender_that_pauses_and_may_order_again() {
-        let (mut link, left) = (Link::new(&Rc::default(), 2), Cell::new(3));
+        let (mut link, left) = (Link::new(&Buffer::default(), 2), Cell::new(3));
         let serve_three = |pair: &Pair| left.update(|it| it - u8::from(it > 0 && serve(pair)));
         assert_eq!(link.fetch(0, 1 << 20, serve_three), 3 * CHUNK);
         assert_eq!(link.fetch(9, 1 << 20, |_| {}), 0);
@@ -379,7 +403,7 @@ mod tests {
 
     #[test]
     fn nothing_is_copied_from_outside_the_listed_data() {
-        let buffer = Rc::default();
+        let buffer = Buffer::default();
         let mut link = Link::new(&buffer, 3);
         assert_eq!(link.fetch(-1, CHUNK, serve_window), 0);
         assert_eq!(link.fetch(3 << 20, CHUNK, serve_window), 0);
@@ -390,7 +414,7 @@ mod tests {
 
     #[test]
     fn a_receiver_that_is_stopped_keeps_its_chunks_and_holds_up_no_other() {
-        let buffer = Rc::default();
+        let buffer = Buffer::default();
         let (mut stopped, other) = (Link::new(&buffer, 4), RefCell::new(Link::new(&buffer, 5)));
         let has_begun = Cell::new(false);
         let serve_both = |pair: &Pair| {
