@@ -14,12 +14,12 @@ use std::time::Duration;
 
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
-use super::allocation::{Allocation, Share};
 use super::pair::Pair;
 use super::ring::Line;
 use crate::sys::clock::Patience;
-use crate::sys::mapping::{self, Mapping, Place};
+use crate::sys::shared::SharedPages;
 use crate::sys::span::{Dst, Src};
+use crate::sys::{mapping, random, sysv};
 
 const CHUNK: usize = 32 << 10;
 /// Slots are used in turn, so that one has left its reader's cache before it is written again.
@@ -97,8 +97,8 @@ pub struct Buffer {
 }
 
 struct Slots {
-    pages: Allocation,
-    share: Share,
+    pages: SharedPages,
+    name: Name,
     free: RefCell<VecDeque<u8>>,
 }
 
@@ -109,10 +109,11 @@ impl Buffer {
         if known.is_some() || self.has_failed.replace(true) {
             return known;
         }
-        let pages = Allocation::new(LEN, Place::ANYWHERE, true).ok()?;
-        let (share, free) = (pages.share()?, RefCell::new((0..SLOTS).collect()));
-        pages.populate();
-        let slots = Rc::new(Slots { pages, share, free });
+        let ((id, pages), nonce) = (SharedPages::new_segment(LEN, LEN).ok()?, random::secret());
+        mapping::populate(pages.bytes());
+        pages.bytes().write_first(nonce.to_ne_bytes());
+        let (name, free) = (Name { id, nonce }, RefCell::new((0..SLOTS).collect()));
+        let slots = Rc::new(Slots { pages, name, free });
         self.slots.replace(Rc::downgrade(&slots));
         self.has_failed.set(false);
         Some(slots)
@@ -201,7 +202,7 @@ impl Listing {
     /// Also returns what the peer must know, unless there can be no bounce buffer.
     pub fn new(pair: &Rc<Pair>, buffer: &Buffer, data: Src<'static>) -> Option<(Self, Entry)> {
         let slots = buffer.slots()?;
-        let share = slots.share;
+        let name = slots.name;
         let filler = pair.filler.get_or_init(|| {
             Box::new(RefCell::new(Filler {
                 slots,
@@ -213,7 +214,7 @@ impl Listing {
         let key = filler.borrow_mut().exposed.insert(data);
         let entry = Entry {
             key: key.data().as_ffi(),
-            share,
+            name,
         };
         Some((Self(Rc::downgrade(pair), key), entry))
     }
@@ -237,23 +238,33 @@ impl Drop for Listing {
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub key: u64,
-    /// Of the bounce buffer.
-    pub share: Share,
+    pub name: Name,
+}
+
+/// A bounce buffer is a System V segment, which holds no descriptor. It starts with the nonce, since its
+/// number means another segment in another IPC namespace.
+#[derive(Clone, Copy)]
+pub struct Name {
+    pub id: sysv::Id,
+    pub nonce: u64,
 }
 
 /// The receiver's side of one connection.
 pub struct Fetcher {
     own: Rc<Buffer>,
-    theirs: Mapping,
+    theirs: SharedPages,
     serial: u64,
 }
 
 impl Fetcher {
-    pub fn new(own: &Rc<Buffer>, theirs: Share) -> Option<Self> {
-        if own.mapped.get() == MOST_MAPPED || theirs.len != LEN as u64 {
+    pub fn new(own: &Rc<Buffer>, name: Name) -> Option<Self> {
+        if own.mapped.get() == MOST_MAPPED {
             return None;
         }
-        let (own, theirs) = (own.clone(), theirs.attach().ok()?);
+        let is_it =
+            |it: &SharedPages| it.bytes().as_src().first() == Some(name.nonce.to_ne_bytes());
+        let theirs = SharedPages::of_segment(name.id, LEN, 0, LEN);
+        let (own, theirs) = (own.clone(), theirs.ok().filter(is_it)?);
         mapping::populate(theirs.bytes());
         own.mapped.update(|it| it + 1);
         Some(Self {
@@ -346,7 +357,7 @@ mod tests {
             Self {
                 listing: Some(listing),
                 key: entry.key,
-                fetcher: Fetcher::new(&Rc::default(), entry.share).unwrap(),
+                fetcher: Fetcher::new(&Rc::default(), entry.name).unwrap(),
                 sender,
                 receiver,
                 _rig: rig,
@@ -390,6 +401,14 @@ mod tests {
         assert_eq!(users, [1, 0]);
         let mut link = Link::new(&buffer, 8);
         assert_eq!(link.fetch(0, 1 << 20, serve_window), 1 << 20);
+    }
+
+    #[test]
+    fn another_buffer_under_the_same_number_is_not_used() {
+        let slots = Buffer::default().slots().unwrap();
+        let (id, nonce) = (slots.name.id, slots.name.nonce);
+        let opens = |nonce| Fetcher::new(&Rc::default(), Name { id, nonce }).is_some();
+        assert_eq!([nonce, !nonce].map(opens), [true, false]);
     }
 
     #[test]

@@ -243,7 +243,7 @@ impl Puller {
         {
             let Bouncing { fetcher, verdicts } = &mut **self.bouncing.get_or_insert_default();
             let bounces = verdicts[size_of_round(end)].choose(|| table.has_orders()) == Way::Bounce;
-            let map = || Fetcher::new(&table.bounce, entry.share);
+            let map = || Fetcher::new(&table.bounce, entry.name);
             if bounces && let Some(fetcher) = fetcher.get_or_insert_with(map) {
                 let (start, from) = (clock::now(), (entry.key, pull.address));
                 let done = fetcher.fetch(pair, from, pull.into.take(end), || table.serve_orders());

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use arrayvec::ArrayVec;
 
 use super::allocation::Share;
-use super::bounce::Entry;
+use super::bounce::{Entry, Name};
 use super::pair::Pair;
 use crate::sys::bytes::Reader;
 use crate::sys::span::Src;
@@ -31,12 +31,13 @@ impl Source {
     pub fn describe(self, pair: &Pair, data: Src<'_>) -> ArrayVec<u8, 64> {
         let words = [data.as_ptr().addr() as u64, pair.own().epoch.load(Relaxed)];
         let mut bytes = ArrayVec::new();
-        let mut add = |part: &[u8]| bytes.try_extend_from_slice(part).expect("56 bytes at most");
+        let mut add = |part: &[u8]| bytes.try_extend_from_slice(part).expect("48 bytes at most");
         add(words.map(u64::to_le_bytes).as_flattened());
         match self {
             Self::Shared(share) => add(&share.to_bytes()),
             Self::Private(Some(entry)) => {
-                add(&entry.share.to_bytes());
+                add(&entry.name.id.to_le_bytes());
+                add(&entry.name.nonce.to_le_bytes());
                 add(&entry.key.to_le_bytes());
             }
             Self::Private(None) => {}
@@ -46,10 +47,15 @@ impl Source {
 
     /// Reads what follows the epoch.
     pub fn parse(bytes: &mut Reader<'_>) -> Self {
-        match (Share::parse(bytes), bytes.u64()) {
-            (Some(share), None) => Self::Shared(share),
-            (share, key) => Self::Private(share.zip(key).map(|(share, key)| Entry { key, share })),
+        if let Some(share) = Share::parse(&mut Reader(bytes.0)) {
+            return Self::Shared(share);
         }
+        let mut entry = || {
+            let (id, nonce, key) = (bytes.u32()?.cast_signed(), bytes.u64()?, bytes.u64()?);
+            let name = Name { id, nonce };
+            Some(Entry { key, name })
+        };
+        Self::Private(entry())
     }
 }
 
